@@ -1,0 +1,20 @@
+"""How every program ends when something goes wrong."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..errors import MetaDeltaError
+
+
+@contextmanager
+def clean_exit() -> Iterator[None]:
+    """Show users' errors without a traceback, and clean up on SIGTERM as on Ctrl-C."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except (MetaDeltaError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

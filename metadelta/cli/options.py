@@ -1,0 +1,29 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Preset = Annotated[str | None, Option(help="default, fast, large or paper.", metavar="NAME")]
+ConfigFile = Annotated[
+    Path | None, Option(help="A YAML config. It can extend a preset, or be a run's saved config.")
+]
+TimeBudget = Annotated[
+    float | None,
+    Option(
+        help="Wall-clock seconds from start to exit.",
+        metavar="SECONDS",
+        show_default="the preset's",
+    ),
+]
+Protocol = Annotated[
+    str | None,
+    Option(
+        help="cross-domain, aaai2021 or neurips2021.", metavar="NAME", show_default="cross-domain"
+    ),
+]
+Tasks = Annotated[
+    int | None, Option(help="Tasks for each test data set.", show_default="the protocol's")
+]
+Seed = Annotated[int | None, Option(help="Seeds the tasks and the training.", show_default="93")]

@@ -1,0 +1,78 @@
+"""`metadelta run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import options
+
+
+def run(
+    out: Annotated[Path, Option(help="Gets the folders 'ingestion' and 'scoring'.")],
+    data: Annotated[
+        Path | None,
+        Argument(
+            help="Data in the challenge layout, or a folder of class folders.",
+            show_default="the sample data",
+        ),
+    ] = None,
+    time_budget: options.TimeBudget = None,
+    preset: options.Preset = None,
+    config: options.ConfigFile = None,
+    tasks: options.Tasks = None,
+    seed: options.Seed = None,
+    protocol: options.Protocol = None,
+    learner: Annotated[
+        Path | None, Option(help="Test a saved learner, or an earlier run's, without training.")
+    ] = None,
+    submission: Annotated[
+        Path | None, Option(help="A folder or zip to run in place of MetaDelta.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Use only the config's first few workers.")] = None,
+    devices: Annotated[
+        str | None, Option(help="Such as 'cpu' or '0,1'.", show_default="every GPU, else the CPU")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(help="Run the workers on this Ray cluster.", metavar="ADDRESS")
+    ] = None,
+) -> None:
+    """Meta-train, meta-test and score, within a time budget."""
+    from rich.console import Console
+
+    from ..config import load_config
+    from ..data.datasets import sample_data
+    from ..harness.pipeline import Run, run_and_score
+    from ..harness.scoring import PAGE
+    from ..processes import process_start_time
+    from .progress import progress
+    from .tables import print_scores
+
+    settings = load_config(
+        preset,
+        config,
+        time_budget=time_budget,
+        tasks=tasks,
+        seed=seed,
+        protocol=protocol,
+        max_workers=workers,
+        devices=devices.replace(",", " ").split() if devices else None,
+    )
+    # Somebody else's submission is held to no budget, and given no config, that was not asked for.
+    configured = not submission or bool(preset or config)
+    budget = settings.time_budget if configured else time_budget
+    request = Run(
+        data or sample_data(),
+        out,
+        settings,
+        deadline=budget and process_start_time() + budget,
+        share_config=configured,
+        submission=submission,
+        learner=learner,
+        ray=ray,
+    )
+    with progress(Console()) as observe:
+        results = run_and_score(request, observe)
+    print_scores(results)
+    print(f"Score: {100 * results.score()[0]:.2f}")
+    print(f"Report: {out.resolve() / 'scoring' / PAGE}")

@@ -1,0 +1,225 @@
+"""Every setting, with its default; and the loading of presets and config files."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+
+from .errors import MetaDeltaError
+from .files import read_yaml, write_text
+from .plugins import is_plugin
+from .schema import AtLeast, parse, plain
+
+PRESETS = Path(__file__).with_name("presets")
+
+Count = Annotated[int, AtLeast(0)]
+Positive = Annotated[int, AtLeast(1)]
+Amount = Annotated[float, AtLeast(0)]
+Weight = Annotated[float, AtLeast(1e-6)]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+ProtocolName = Literal["cross-domain", "aaai2021", "neurips2021"]
+EnsembleName = Literal["fusion", "weighted_fusion", "best", "vote", "stacker"]
+
+
+@dataclass(frozen=True)
+class View:
+    """One way of showing an image to an encoder. The features of several views are averaged."""
+
+    size: Annotated[int, AtLeast(16)] | None = None  # In pixels;
+    scale: Weight | None = None  # or as a multiple of the image's; or else the encoder's own.
+    flip: bool = False
+
+    def side(self, image_side: int) -> int | None:
+        return self.size or (round(self.scale * image_side) if self.scale else None)
+
+    def __str__(self) -> str:
+        size = f"{self.size} px" if self.size else f"×{self.scale:g}" if self.scale else "own size"
+        return size + " flipped" * self.flip
+
+
+Views = Annotated[tuple[View, ...], AtLeast(1)]
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The largest random change of each kind. Lengths are shares of the image's side."""
+
+    shift: Amount = 0.1
+    zoom: Amount = 0.15
+    degrees: Amount = 0.0
+    shear: Amount = 0.0
+    flip: bool = True
+
+
+@dataclass(frozen=True)
+class Training:
+    objective: str = "classes"
+    stages: Positive | None = 1  # How many of the last stages train; None is all.
+    rotation: Amount = 1.0  # The weight of the rotation loss.
+    classes: Annotated[int, AtLeast(2)] = 32  # A batch has this many classes,
+    images: Positive = 2  # and this many images of each.
+    accumulate: Positive = 1  # Batches a step. Short plans use fewer, to leave enough steps.
+    learning_rate: Amount = 1e-4
+    head_learning_rate: Amount = 1e-3
+    schedule: Literal["constant", "one_cycle"] = "constant"
+    clip: Weight = 1.0
+    augmentation: Augmentation = Augmentation()
+    min_batches: Positive = 200  # With time for fewer, the worker is not worth training.
+    max_batches: Count = 20_000
+    rounds: Positive = 4  # Each ends with a validation.
+    patience: Positive | None = 1  # Stop after this many rounds in a row with no clear gain.
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """Tuning of the normalisation layers on each task's support set."""
+
+    steps: Count = 0
+    stages: Positive | None = 2
+    learning_rate: Amount = 2e-3
+    images: Positive = 64  # The most support images a step.
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    encoder: str
+    pretrained: bool = True
+    weights: str | None = None  # A file to load in place of the model hub's.
+    blocks: Annotated[dict[str, Weight], AtLeast(1)] = field(default_factory=lambda: {"final": 1.0})
+    weight: Weight = 1.0  # The worker's share when features are fused.
+    levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)  # Cheapest first.
+    min_image_size: Count = 0  # The worker takes part only for images in this range.
+    max_image_size: Positive | None = None
+    whitening_images: Count = 1500  # The most training images to learn a whitening from.
+    training: Training = Training()
+    adaptation: Adaptation = Adaptation()
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    name: str = "self_training"
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Validation:
+    decoder: DecoderConfig = field(default_factory=lambda: DecoderConfig("ridge"))
+    max_images: Positive = 2000
+    max_tasks: Annotated[int, AtLeast(4)] = 600
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    views: Views
+    whitening_images: Count = 0
+    batches: Count = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the timer chose. A config that holds a plan is run without measuring again."""
+
+    workers: Annotated[dict[str, WorkerPlan], AtLeast(1)]
+    loaded_tasks: Count = 0
+    validation_images: Count = 0
+    validation_tasks: Count = 0
+    adaptation_tasks: Count = 0  # Validation tasks on which to try adaptation; 0 rules it out.
+    closing_seconds: Amount = 0.0  # Kept back from training, for the ensemble and meta-testing.
+
+
+@dataclass(frozen=True)
+class Config:
+    workers: Annotated[dict[str, WorkerConfig], AtLeast(1)]
+    max_workers: Positive | None = None  # Use only the first few.
+    decoder: DecoderConfig = field(default_factory=DecoderConfig)
+    validation: Validation = field(default_factory=Validation)
+    # The first is the incumbent, which the others must clearly beat.
+    ensembles: Annotated[tuple[EnsembleName, ...], AtLeast(1)] = (
+        "fusion",
+        "weighted_fusion",
+        "stacker",
+        "vote",
+        "best",
+    )
+    time_budget: Weight = 1800.0
+    protocol: ProtocolName = "cross-domain"
+    tasks: Positive | None = None  # For each test data set. None is the protocol's number.
+    seed: Count = 93
+    devices: tuple[str, ...] = ()  # Empty is every GPU, or the CPU where there is none.
+    precision: Precision = "auto"
+    cache_megabytes: Count = 1024
+    plan: Plan | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)  # Versions and hardware; not read.
+
+    def __post_init__(self) -> None:
+        for name in self.workers:
+            if not re.fullmatch(r"[\w-]+", name):  # Names become file names.
+                raise ValueError(
+                    f"the worker name {name!r} may hold only letters, digits, - and _."
+                )
+        if self.plan and (strangers := set(self.plan.workers) - set(self.workers)):
+            raise ValueError(f"the plan names {min(strangers)}, which is not among the workers.")
+
+    @property
+    def plugins(self) -> set[str]:
+        """The user's own code that this config names."""
+        names = {self.decoder.name, self.validation.decoder.name}
+        for worker in self.workers.values():
+            names |= {worker.encoder, worker.training.objective}
+        return set(filter(is_plugin, names))
+
+    def save(self, path: Path) -> None:
+        write_text(path, yaml.safe_dump(plain(self), sort_keys=False, default_flow_style=None))
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_config(preset: str | None = None, file: Path | None = None, **overrides: Any) -> Config:
+    """Load a preset or a config file. Overrides that are None are passed over.
+
+    >>> load_config("paper", seed=1).decoder.name
+    'mct'
+    """
+    if preset and file:
+        raise MetaDeltaError(
+            f"Give a preset or a config, not both. {file} can begin with 'extends: {preset}'."
+        )
+    path = file or _preset_path(preset or "default")
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return parse(Config, _merge(_read(path.resolve(), ()), given), str(file or path.stem))
+
+
+def _preset_path(name: str) -> Path:
+    if name.lower() not in preset_names():
+        raise MetaDeltaError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
+    return PRESETS / f"{name.lower()}.yaml"
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path in extended_by:
+        raise MetaDeltaError(f"{path} extends itself. Remove one 'extends'.")
+    raw = read_yaml(path)
+    if "extends" not in raw:
+        return raw
+    name = str(raw.pop("extends"))
+    base = (path.parent / name).resolve() if Path(name).suffix else _preset_path(name)
+    merged = _merge(_read(base, (*extended_by, path)), raw)
+    if isinstance(workers := merged.get("workers"), dict):
+        merged["workers"] = {name: spec for name, spec in workers.items() if spec is not None}
+    return merged
+
+
+def _merge(base: Any, change: Any) -> Any:
+    """Mappings merge key by key, except where what they would inherit cannot fit."""
+    if not (isinstance(base, dict) and isinstance(change, dict)):
+        return change
+    if any(change.get(key, base.get(key)) != base.get(key) for key in ("encoder", "name")):
+        return change
+    return base | {
+        key: value if key in ("blocks", "plan") else _merge(base.get(key), value)
+        for key, value in change.items()
+    }

@@ -1,0 +1,1 @@
+"""Decoding images, reading data sets and drawing tasks."""

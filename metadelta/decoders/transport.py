@@ -1,0 +1,75 @@
+"""MetaDelta++'s decoder: exact optimal transport of the queries to classes of equal size."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..features import Features
+from .prototypes import class_means, membership
+
+
+def optimal_transport(
+    support: Features,
+    labels: Tensor,
+    query: Features,
+    balanced: bool = True,
+    *,
+    rounds: int = 20,
+    step: float = 0.2,
+) -> Tensor:
+    """As published, it takes the classes to be equal in size whatever `balanced` says."""
+    known, unknown = (F.normalize(x - x.mean(0)) for x in (support.flat(), query.flat()))
+    vectors, members = torch.cat([known, unknown]), membership(labels)
+
+    def assign(centres: Tensor) -> Tensor:
+        cost = 1 - unknown @ F.normalize(centres).T
+        return torch.from_numpy(equal_transport(cost.double().cpu().numpy())).to(cost)
+
+    centres = class_means(known, members)
+    for _ in range(rounds):
+        centres = centres.lerp(class_means(vectors, torch.cat([members, assign(centres)])), step)
+    return assign(centres)
+
+
+def equal_transport(cost: np.ndarray) -> np.ndarray:
+    """The cheapest plan (rows, columns) whose rows sum to 1 and whose columns have equal sums.
+
+    Successive shortest paths: every row starts at its cheapest column, then mass moves from
+    overfull to underfull columns along the cheapest chain of reassignments. Mass is counted in
+    whole units, `columns` of them a row, so the answer is exact.
+    """
+    rows, columns = cost.shape
+    flow = np.zeros(cost.shape, np.int64)
+    flow[np.arange(rows), cost.argmin(1)] = columns
+    price = np.empty((columns, columns))  # Of the cheapest move from one column to another,
+    mover = np.empty((columns, columns), np.int64)  # and the row that makes it.
+    changed = list(range(columns))
+    while (excess := flow.sum(0) - rows).any():
+        for column in changed:
+            moves = np.where(flow[:, [column]] > 0, cost - cost[:, [column]], np.inf)
+            price[column], mover[column] = moves.min(0), moves.argmin(0)
+        changed = _cheapest_path(price, excess > 0, excess < 0)
+        hops = [(mover[a, b], a, b) for a, b in pairwise(changed)]
+        amount = min(excess[changed[0]], -excess[changed[-1]], *(flow[r, a] for r, a, _ in hops))
+        for row, source, target in hops:
+            flow[row, source] -= amount
+            flow[row, target] += amount
+    return flow / columns
+
+
+def _cheapest_path(price: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[int]:
+    """Bellman-Ford, since a move that undoes an earlier one has a negative price."""
+    distance, previous = np.where(starts, 0, np.inf), np.full(len(price), -1)
+    while True:
+        offers = distance[:, None] + price
+        better = offers.min(0) < distance - 1e-12
+        if not better.any():
+            break
+        distance[better], previous[better] = offers.min(0)[better], offers.argmin(0)[better]
+    path = [int(np.where(ends, distance, np.inf).argmin())]
+    while previous[path[-1]] >= 0:
+        path.append(int(previous[path[-1]]))
+    return path[::-1]

@@ -1,0 +1,85 @@
+"""What this machine can compute on, and how to use it well."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .config import Precision
+from .errors import MetaDeltaError
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, max(1, int(quota) // int(period)))
+    return cores
+
+
+def compute_threads(sharers: int = 1) -> int:
+    """Threads for each of `sharers` processes that compute at once."""
+    return max(1, min(torch.get_num_threads(), usable_cores() // sharers))
+
+
+def find_devices(wanted: Sequence[str] = ()) -> list[str]:
+    """Check names such as "cpu", "cuda:1" or "1". No names means every GPU, or else the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = []
+    for name in (name.strip().lower() for name in wanted):
+        device = {"cuda": "cuda:0"}.get(name, f"cuda:{name}" if name.isdigit() else name)
+        if device not in ("cpu", *gpus):
+            raise MetaDeltaError(
+                f"There is no device {name!r} here. Choose from {', '.join(['cpu', *gpus])}."
+            )
+        devices.append(device)
+    return list(dict.fromkeys(devices)) or gpus or ["cpu"]
+
+
+def number_type(device: torch.device, precision: Precision) -> torch.dtype:
+    """For "auto", the fastest type that the device computes natively."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return torch.bfloat16 if native and native() else torch.float32
+
+
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    enabled = dtype != torch.float32
+    return torch.autocast(device.type, dtype if enabled else None, enabled=enabled)
+
+
+def upload(images: Tensor, device: torch.device) -> Tensor:
+    """Move uint8 images to the device, and only there widen them to floats in [0, 1]."""
+    if device.type == "cuda":
+        images = images.pin_memory().to(device, non_blocking=True)
+    return images.contiguous(memory_format=torch.channels_last).float().div_(255)
+
+
+class ShrinkingBatch:
+    """A batch size that halves, for good, whenever the GPU runs out of memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def run(self, work: Callable[[int], T]) -> T:
+        while True:
+            try:
+                return work(self.size)
+            except torch.cuda.OutOfMemoryError:
+                if self.size == 1:
+                    raise
+            # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
+            self.size //= 2
+            torch.cuda.empty_cache()

@@ -1,0 +1,38 @@
+"""The fast path from uint8 images to features."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from ..config import Precision, View
+from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
+from ..features import Features
+from .encoder import Encoder
+
+BATCH_SIZES = {"cpu": 16, "cuda": 256}
+
+
+class FrozenEncoder:
+    """A copy of an encoder as it is now, laid out for speed on one device."""
+
+    def __init__(self, encoder: Encoder, device: str | torch.device, precision: Precision) -> None:
+        self._device = torch.device(device)
+        dtype = number_type(self._device, precision)
+        self._encoder = copy.deepcopy(encoder).eval().requires_grad_(False)
+        self._encoder.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # On a CPU, autocast's conversions cost more than they save. On a GPU they are cheap, and
+        # keep float16 from overflowing.
+        self._autocast = dtype if self._device.type == "cuda" else torch.float32
+        if self._device.type == "cpu":
+            self._encoder.to(dtype)
+        self._batch = ShrinkingBatch(BATCH_SIZES[self._device.type])
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
+        def embed(batch_size: int) -> Features:
+            batches = (upload(batch, self._device) for batch in images.split(batch_size))
+            with mixed_precision(self._device, self._autocast):
+                return Features.stack([self._encoder.features(batch, views) for batch in batches])
+
+        return self._batch.run(embed).to("cpu")

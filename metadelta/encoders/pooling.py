@@ -1,0 +1,36 @@
+"""Ways to turn a feature map (images, channels, height, width) into one vector an image."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def mean(feature_map: Tensor) -> Tensor:
+    return feature_map.mean((2, 3))
+
+
+def spread(feature_map: Tensor) -> Tensor:
+    """Each channel's standard deviation over the image, which describes texture."""
+    return (
+        (feature_map - feature_map.mean((2, 3), keepdim=True))
+        .square()
+        .mean((2, 3))
+        .add(1e-8)
+        .sqrt()
+    )
+
+
+def centre(feature_map: Tensor) -> Tensor:
+    """The mean under a bell curve, since the subject tends to be in the middle."""
+    side = feature_map.shape[-1]
+    offsets = (torch.arange(side, device=feature_map.device) + 0.5) / side - 0.5
+    bell = torch.softmax(-offsets.square() / (2 * 0.22**2), dim=0)
+    return (feature_map * torch.outer(bell, bell)).sum((2, 3))
+
+
+def grid(feature_map: Tensor) -> Tensor:
+    """The mean of each quarter of the image, which keeps the layout."""
+    return F.adaptive_avg_pool2d(feature_map, 2).flatten(1)
+
+
+POOLINGS = {"mean": mean, "spread": spread, "centre": centre, "grid": grid}

@@ -1,0 +1,53 @@
+"""Scoring on validation tasks, and the one test of whether a gain is more than noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.tasks import TaskRows
+from ..decoders import Decoder
+from ..features import Features
+
+_STANDARD_ERRORS = 2
+_SHARE_OF_ERRORS = 0.05
+
+
+def predict_tasks(
+    decoder: Decoder, features: Features, tasks: Sequence[TaskRows], balanced: bool
+) -> list[Tensor]:
+    device = features.blocks[0].device
+    return [
+        decoder(
+            features[task.support],
+            torch.as_tensor(task.support_labels, device=device),
+            features[task.query],
+            balanced,
+        ).cpu()
+        for task in tasks
+    ]
+
+
+def task_accuracies(answers: Sequence[Tensor], tasks: Sequence[TaskRows]) -> np.ndarray:
+    pairs = zip(answers, tasks, strict=True)
+    return np.array(
+        [(answer.argmax(1).numpy() == task.query_labels).mean() for answer, task in pairs]
+    )
+
+
+def is_clear_gain(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -> bool:
+    """Compare accuracies on the same tasks.
+
+    Tasks share their images, so a paired test alone is too easily passed. The gain must also
+    remove a real share of the errors, and hold on each data set.
+    """
+    gains = new - old
+    if len(gains) < 2:
+        return False
+    noise = _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
+    datasets = np.array([task.dataset for task in tasks])
+    return bool(
+        gains.mean() > max(noise, _SHARE_OF_ERRORS * (1 - old.mean()))
+        and all(gains[datasets == dataset].mean() >= 0 for dataset in set(datasets))
+    )

@@ -1,0 +1,71 @@
+"""Reading with clear errors, and writing that never leaves half a file or loses an old one."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .errors import MetaDeltaError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise MetaDeltaError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise MetaDeltaError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise MetaDeltaError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise MetaDeltaError(f"{path} must hold a JSON object, in curly brackets.")
+    return content
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        raise MetaDeltaError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise MetaDeltaError(f"{path} must hold 'key: value' lines.")
+    return content
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once it is written in full."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def dated_name(path: Path) -> Path:
+    """A free name beside `path`, with the date and time added."""
+    dated = f"{path.name}_{time.strftime('%y-%m-%d-%H-%M-%S')}"
+    names = (path.with_name(f"{dated}-{n}" if n else dated) for n in count())
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,1 @@
+"""Running and scoring any submission; and MetaDelta as a submission."""

@@ -1,0 +1,37 @@
+"""What our ingestion tells a submission beyond the official contract, as `logger.context`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..data.tasks import TaskRows
+
+
+@dataclass(frozen=True)
+class TestSize:
+    """How much meta-testing there will be. It says nothing of any image or label."""
+
+    __test__ = False  # Not a test case, whatever pytest makes of the name.
+
+    tasks: int
+    distinct_images: int
+    task_images: int  # The root mean square, since the large tasks cost the most.
+
+    @classmethod
+    def of(cls, tasks: Sequence[TaskRows]) -> "TestSize":
+        distinct = {(task.dataset, row) for task in tasks for row in task.rows.tolist()}
+        typical = np.sqrt(np.mean([len(task.rows) ** 2 for task in tasks]))
+        return cls(len(tasks), len(distinct), round(typical))
+
+
+@dataclass(frozen=True)
+class RunContext:
+    deadline: float | None  # By `time.time()`, for the last task's answer.
+    test: TestSize
+    protocol: str
+    image_size: int
+    balanced_queries: bool
+    seed: int
+    options: dict[str, Any] = field(default_factory=dict)  # The user's, for the submission to read.

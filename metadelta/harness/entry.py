@@ -1,0 +1,143 @@
+"""MetaDelta as a challenge's entry, whichever year's interface is put in front of it."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config import Config, WorkerConfig
+from ..data.pool import LabelledImages
+from ..data.protocols import PROTOCOLS
+from ..devices import compute_threads
+from ..encoders import Encoder, build_encoder
+from ..encoders.weights import load_weights
+from ..learner import Learner, Predictor, load_learner, save_learner
+from ..learner.storage import MANIFEST
+from ..runtime.cluster import Cluster, LocalCluster
+from ..runtime.controller import Controller
+from ..runtime.journal import Journal, Log, Report
+from ..runtime.pace import Pace
+from ..runtime.timer import Timer, Workload
+from .context import RunContext
+
+RESOLVED_CONFIG = "config.yaml"
+
+_loaded: dict[tuple[Path, int], "Entry"] = {}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an entry is run with."""
+
+    config: Config
+    context: RunContext
+    weights: Path | None = None  # A bundle's folder of pretrained weights.
+
+    @property
+    def workload(self) -> Workload:
+        assert self.context.deadline is not None
+        test = self.context.test
+        return Workload(
+            self.context.deadline,
+            test.tasks,
+            test.distinct_images,
+            test.task_images,
+            self.context.image_size,
+            PROTOCOLS[self.context.protocol].shape,
+            self.context.balanced_queries,
+        )
+
+    def first_encoder(self, worker: WorkerConfig, seed: int) -> Encoder:
+        if self.weights and worker.weights and (file := self.weights / worker.weights).is_file():
+            return build_encoder(worker, state=load_weights(file))
+        return build_encoder(worker, seed)
+
+
+class Entry:
+    """A learner on its way through a harness."""
+
+    def __init__(self, learner: Learner, config: Config, balanced: bool) -> None:
+        self.learner, self._config, self._balanced = learner, config, balanced
+        self._pace: Pace | None = None
+        self._checkpoints: Path | None = None
+
+    @classmethod
+    def meta_train(
+        cls,
+        setting: Setting,
+        source: Iterator[LabelledImages],
+        checkpoints: Path | None = None,
+        report: Report | None = None,
+        log: Log | None = None,
+    ) -> "Entry":
+        """Train, unless the options name a saved `learner`; on a `ray` cluster if they name one."""
+        config, workload, options = setting.config, setting.workload, setting.context.options
+        journal = Journal(Timer(workload.deadline), report, log)
+        cluster = _cluster(config, options.get("ray"))
+        if options.get("learner"):
+            learner = _load(Path(options["learner"]), config)
+        else:
+            controller = Controller(
+                config, workload, cluster, journal, checkpoints, setting.first_encoder
+            )
+            learner, config = controller.meta_train(source)
+        if options.get("ray"):
+            from ..runtime.remote import remote_engines
+
+            journal.begin("spreading the learner")
+            engines = remote_engines(cluster, learner.members, config.precision, journal)
+            learner.place(config.devices, config.precision, config.cache_megabytes, engines)
+        journal.begin("meta-testing")
+        entry = cls(learner, config, workload.balanced)
+        entry._pace, entry._checkpoints = Pace(learner, workload, journal), checkpoints
+        return entry
+
+    @classmethod
+    def load(cls, folder: Path, read_config: Callable[[], Config]) -> "Entry":
+        """Harnesses call this before every task, so the learner is read only once."""
+        key = _identity(folder)
+        if key not in _loaded:
+            config = read_config()
+            _remember(key, cls(_load(folder, config), config, balanced=True))
+        return _loaded[key]
+
+    def save(self, folder: Path) -> None:
+        save_learner(self.learner, folder)
+        self._config.save(folder / RESOLVED_CONFIG)
+        _remember(_identity(folder), self)
+        if self._checkpoints:
+            shutil.rmtree(self._checkpoints, ignore_errors=True)
+
+    def answer(self, predictor: Predictor, images: Tensor) -> np.ndarray:
+        probabilities = predictor.predict(images, self._balanced)
+        if self._pace:
+            self._pace.task_done()
+        return probabilities
+
+
+def _cluster(config: Config, ray_address: str | None) -> Cluster:
+    if ray_address is None:
+        return LocalCluster(config.devices)
+    from ..runtime.ray_cluster import RayCluster  # Ray is an optional extra.
+
+    return RayCluster(ray_address)
+
+
+def _load(folder: Path, config: Config) -> Learner:
+    torch.set_num_threads(compute_threads())
+    learner = load_learner(folder, trusted=config.plugins)
+    return learner.place(config.devices, config.precision, config.cache_megabytes)
+
+
+def _identity(folder: Path) -> tuple[Path, int]:
+    manifest = folder.resolve() / MANIFEST
+    return manifest, manifest.stat().st_mtime_ns if manifest.exists() else 0
+
+
+def _remember(key: tuple[Path, int], entry: Entry) -> None:
+    _loaded.clear()
+    _loaded[key] = entry

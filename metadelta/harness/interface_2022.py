@@ -1,0 +1,71 @@
+"""The classes that the 2022 harness, and ours, look for in a submission's `model.py`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.pixels import to_uint8
+from ..data.pool import LabelledImages
+from ..learner import Predictor
+from .entry import Entry
+from .origin import Origin
+
+
+class MyMetaLearner:
+    origin = Origin()
+
+    def __init__(self, train_classes: int, total_classes: int, logger: Any) -> None:
+        self._logger = logger
+
+    def meta_fit(self, train: Callable[[int], Iterator[Any]], valid: object) -> "MyLearner":
+        """Validation classes are held out of `train`: how many sets it has is not known earlier."""
+        logger = self._logger
+        # One long iterator, since each call would start again from the same seed.
+        source = map(_labelled, train(sys.maxsize))
+        entry = Entry.meta_train(
+            self.origin.setting(getattr(logger, "context", None)),
+            source,
+            checkpoints=Path(logger.logs_dir, "checkpoints"),
+            report=getattr(logger, "report", None),
+            log=logger.log,
+        )
+        return MyLearner(entry)
+
+
+class MyLearner:
+    origin = Origin()
+
+    def __init__(self, entry: Entry | None = None) -> None:
+        if entry:
+            self._entry = entry
+
+    def save(self, path: str) -> None:
+        self._entry.save(Path(path))
+
+    def load(self, path: str) -> None:
+        self._entry = Entry.load(Path(path), self.origin.config)
+
+    def fit(self, support_set: tuple[Tensor, Tensor, Tensor, int, int]) -> "MyPredictor":
+        images, labels, *_ = support_set
+        return MyPredictor(self._entry, self._entry.learner.fit(images, labels))
+
+
+@dataclass
+class MyPredictor:
+    entry: Entry
+    predictor: Predictor
+
+    def predict(self, query_set: Tensor) -> np.ndarray:
+        return self.entry.answer(self.predictor, query_set)
+
+
+def _labelled(task: Any) -> LabelledImages:
+    parts = task.support_set, task.query_set
+    images = torch.cat([to_uint8(part[0]) for part in parts])
+    return LabelledImages(task.dataset, images, torch.cat([part[2] for part in parts]))

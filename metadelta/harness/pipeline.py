@@ -1,0 +1,85 @@
+"""Ingestion and then scoring, under one time budget."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..config import Config
+from ..data.datasets import read_split
+from ..data.protocols import PROTOCOLS
+from ..errors import MetaDeltaError
+from ..files import dated_name
+from ..schema import plain
+from .ingestion import Status, ingest
+from .job import Ingestion
+from .outputs import require_apart
+from .results import Results
+from .scoring import Scoring, score
+from .submissions import METADELTA
+
+_SCORING_SECONDS = 4.0
+_SCORING_SECONDS_A_TASK = 0.004
+
+
+@dataclass(frozen=True)
+class Run:
+    data: Path
+    out: Path
+    config: Config
+    deadline: float | None
+    share_config: bool = True  # Whether the submission is given `config`.
+    submission: Path | None = None
+    learner: Path | None = None
+    ray: str | None = None
+
+
+def run_and_score(run: Run, observe: Callable[[Status], None] = lambda _: None) -> Results:
+    config, ingestion, scoring = run.config, run.out / "ingestion", run.out / "scoring"
+    learner = run.learner and saved_learner(run.learner)
+    tasks = (config.tasks or PROTOCOLS[config.protocol].tasks) * len(
+        read_split(run.data, "meta-test")
+    )
+    submission = run.submission or METADELTA
+    _keep_earlier_run(run.out, [run.data, submission, *filter(None, [learner])])
+    request = Ingestion(
+        run.data,
+        ingestion,
+        submission,
+        config.protocol,
+        config.tasks,
+        seed=config.seed,
+        deadline=run.deadline and run.deadline - _SCORING_SECONDS - _SCORING_SECONDS_A_TASK * tasks,
+        capture_output=True,
+        options=submission_options(config if run.share_config else None, learner, run.ray),
+    )
+    ingest(request, observe)
+    return score(Scoring(run.data, ingestion, scoring))
+
+
+def submission_options(
+    config: Config | None, learner: Path | None, ray: str | None
+) -> dict[str, Any]:
+    """The user's choices, as the run context offers them."""
+    options = {"config": config and plain(config), "learner": learner and str(learner), "ray": ray}
+    return {key: value for key, value in options.items() if value}
+
+
+def saved_learner(folder: Path) -> Path:
+    """Accept the learner's own folder, or that of the run or the ingestion that saved it."""
+    for candidate in (folder, folder / "model", folder / "ingestion" / "model"):
+        if (candidate / "learner.json").is_file():
+            return candidate.resolve()
+    raise MetaDeltaError(f"{folder} holds no saved learner. A run saves one in ingestion/model.")
+
+
+def _keep_earlier_run(out: Path, inputs: list[Path]) -> None:
+    """Its two folders move together, so that they are still a run."""
+    earlier = [folder for folder in (out / "ingestion", out / "scoring") if folder.exists()]
+    for folder in earlier:
+        require_apart(folder, inputs)
+    if earlier:
+        home = dated_name(out / "earlier")
+        home.mkdir()
+        for folder in earlier:
+            folder.rename(home / folder.name)

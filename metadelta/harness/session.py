@@ -1,0 +1,102 @@
+"""Ingestion's child process: it serves the data to a submission and tells its parent each step."""
+
+import importlib
+import os
+import sys
+import traceback
+from functools import partial
+from typing import Any
+
+from ..errors import MetaDeltaError
+from ..processes import Channel
+from .context import RunContext, TestSize
+from .generators import BatchGenerator, ImageStore, TaskGenerator
+from .job import Job
+from .logger import Logger
+from .predictions import checked, prediction_path, write_predictions
+
+_CLOSING_SECONDS = 1.0
+
+
+def serve(channel: Channel) -> None:
+    job: Job = channel.receive()
+    if job.request.capture_output:
+        with (job.request.output / "logs" / "output.txt").open("a") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+    try:
+        _run(job, channel)
+    except Exception as error:
+        channel.send(("error", _explain(error)))
+    else:
+        channel.send(("done", None))
+
+
+def _run(job: Job, channel: Channel) -> None:
+    channel.send(("phase", "reading images"))
+    store = ImageStore(job.image_size)
+    _decode_ahead(job, store)
+    model = _import_model(job)
+    folder = str(job.request.output / "model")
+
+    channel.send(("phase", "meta-training"))
+    _meta_train(job, store, model, channel).save(folder)
+
+    channel.send(("phase", "meta-testing"))
+    for number, rows in enumerate(job.tasks, start=1):
+        task = store.task(job.test[rows.dataset], rows)
+        channel.send(("task", number))
+        learner = model.MyLearner()
+        learner.load(folder)
+        channel.send(("loaded", number))
+        predictor = learner.fit((*task.support_set, task.num_ways, task.num_shots))
+        answer = checked(predictor.predict(task.query_set[0]), rows, f"Task {number}")
+        write_predictions(prediction_path(job.request.output, number), answer)
+        channel.send(("answered", number))
+
+
+def _decode_ahead(job: Job, store: ImageStore) -> None:
+    """A broken image should stop the run now, not hours from now."""
+    files = dict.fromkeys(
+        job.test[task.dataset].files[row] for task in job.tasks for row in task.rows
+    )
+    store.check(files)
+
+
+def _import_model(job: Job) -> Any:
+    sys.path.insert(0, str(job.code))
+    sys.dont_write_bytecode = True  # Leave the submission's folder as it was.
+    model = importlib.import_module("model")
+    for name in ("MyMetaLearner", "MyLearner"):
+        if not hasattr(model, name):
+            raise MetaDeltaError(f"model.py of {job.request.submission} must define {name}.")
+    return model
+
+
+def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> Any:
+    request, settings = job.request, job.settings
+    context = RunContext(
+        deadline=request.deadline and request.deadline - _CLOSING_SECONDS,
+        test=TestSize.of(job.tasks),
+        protocol=request.protocol,
+        image_size=job.image_size,
+        balanced_queries=True,
+        seed=request.seed,
+        options=request.options,
+    )
+    logger = Logger(request.output / "logs", context, lambda facts: channel.send(("report", facts)))
+    classes = sum(len(dataset.class_names) for dataset in job.train)
+    tasks = partial(TaskGenerator, store, seed=request.seed)
+    valid = tasks(job.validation, settings.valid_config.shape()) if job.validation else None
+    if settings.train_data_format == "task":
+        meta_learner = model.MyMetaLearner(settings.train_config.N, classes, logger)
+        return meta_learner.meta_fit(tasks(job.train, settings.train_config.shape()), valid)
+    batches = BatchGenerator(store, job.train, settings.batch_size or 1, request.seed)
+    return model.MyMetaLearner(classes, classes, logger).meta_fit(batches, valid)
+
+
+def _explain(error: Exception) -> str:
+    # By name, since a bundle has a copy of the class in its private package.
+    if type(error).__name__ == MetaDeltaError.__name__:
+        return str(error)
+    return "The submission raised an error:\n" + "".join(traceback.format_exception(error)).strip()

@@ -1,0 +1,36 @@
+"""Remembering the features of images, by their content."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..features import Features
+
+
+class FeatureCache:
+    """One encoder's features for the most recently used images, within a number of bytes."""
+
+    def __init__(self, embed: Callable[[Tensor], Features], max_bytes: int) -> None:
+        self._embed, self._max_bytes = embed, max_bytes
+        self._rows: OrderedDict[bytes, Tensor] = OrderedDict()
+        self._widths: list[int] = []
+        self._weights: tuple[float, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def features(self, images: Tensor, keys: Sequence[bytes]) -> Features:
+        missing = {key: row for row, key in enumerate(keys) if key not in self._rows}
+        if missing:
+            fresh = self._embed(images[list(missing.values())])
+            self._widths, self._weights = fresh.widths, fresh.weights
+            rows = torch.cat(fresh.blocks, dim=1)
+            self._rows.update(zip(missing, map(Tensor.clone, rows), strict=True))
+        table = torch.stack([self._rows[key] for key in keys])
+        for key in keys:
+            self._rows.move_to_end(key)
+        for _ in range(len(self._rows) - self._max_bytes // table[0].nbytes):
+            self._rows.popitem(last=False)
+        return Features(table.split(self._widths, dim=1), self._weights)

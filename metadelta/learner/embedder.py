@@ -1,0 +1,65 @@
+"""From images to every member's features: each distinct image once, over all the devices."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from torch import Tensor
+
+from ..config import Precision
+from ..data.pixels import fingerprints
+from ..encoders import FrozenEncoder
+from ..features import Features
+from ..training.whitening import whiten
+from .cache import FeatureCache
+from .member import Member
+
+# Embeds images with the named member. There is one for each device.
+Engine = Callable[[str, Tensor], Features]
+
+_SMALLEST_SHARE = 8  # Fewer images are not worth a second device.
+
+
+def local_engine(members: Mapping[str, Member], device: str, precision: Precision) -> Engine:
+    frozen: dict[str, FrozenEncoder] = {}
+
+    def embed(name: str, images: Tensor) -> Features:
+        if name not in frozen:
+            frozen[name] = FrozenEncoder(members[name].encoder, device, precision)
+        return frozen[name](images, members[name].views)
+
+    return embed
+
+
+class Embedder:
+    def __init__(
+        self, members: Mapping[str, Member], engines: Sequence[Engine], cache_bytes: int
+    ) -> None:
+        self._members, self._engines = members, engines
+        self._threads = ThreadPoolExecutor(len(engines))
+        self._caches = {
+            name: FeatureCache(partial(self._embed, name), cache_bytes // len(members))
+            for name in members
+        }
+        self.images_embedded: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def __call__(self, images: Tensor, names: Iterable[str]) -> dict[str, Features]:
+        keys = fingerprints(images)
+        return {name: self._caches[name].features(images, keys) for name in names}
+
+    def _embed(self, name: str, images: Tensor) -> Features:
+        start = time.monotonic()
+        count = min(len(self._engines), -(-len(images) // _SMALLEST_SHARE))
+        # The first share runs here: another thread would bring a second pool of compute threads.
+        ours, *others = images.tensor_split(count)
+        jobs = [
+            self._threads.submit(e, name, s)
+            for e, s in zip(self._engines[1:], others, strict=False)
+        ]
+        features = Features.stack([self._engines[0](name, ours), *(job.result() for job in jobs)])
+        self.images_embedded[name] += len(images)
+        self.seconds[name] += time.monotonic() - start
+        return whiten(features, self._members[name].whitening)

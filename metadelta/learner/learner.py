@@ -1,0 +1,84 @@
+"""A learner fits a task's support set and gives a predictor for its queries."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config import DecoderConfig, Precision
+from ..data.pixels import to_uint8
+from ..decoders import build_decoder
+from ..devices import find_devices
+from ..encoders import FrozenEncoder
+from ..ensemble import Ensemble
+from ..features import Features
+from ..training.adaptation import adapt
+from ..training.whitening import whiten
+from .embedder import Embedder, Engine, local_engine
+from .member import Member
+
+
+class Learner:
+    """Nothing passes from one task to the next but the features of images already seen."""
+
+    def __init__(
+        self, members: Mapping[str, Member], ensemble: Ensemble, decoder: DecoderConfig
+    ) -> None:
+        self.members = {name: members[name] for name in ensemble.shares}
+        self.ensemble, self.decoder = ensemble, decoder
+        self.place()
+
+    def place(
+        self,
+        devices: Sequence[str] = (),
+        precision: Precision = "auto",
+        cache_megabytes: int = 1024,
+        engines: Sequence[Engine] = (),
+    ) -> "Learner":
+        """Say where to compute. `engines` embed in place of this machine's devices."""
+        devices = find_devices(devices)
+        engines = engines or [local_engine(self.members, device, precision) for device in devices]
+        self.device, self.precision = torch.device(devices[0]), precision
+        self.embedder = Embedder(self.members, engines, cache_megabytes * 2**20)
+        return self
+
+    def fit(self, images: Tensor, labels: Tensor) -> "Predictor":
+        """Images are (count, 3, side, side), uint8 or in [0, 1]. Labels run from 0 to ways - 1."""
+        return Predictor(self, to_uint8(images), labels)
+
+
+class Predictor:
+    def __init__(self, learner: Learner, images: Tensor, labels: Tensor) -> None:
+        self._learner, self._ensemble = learner, learner.ensemble
+        self._labels = labels.to(learner.device)
+        self._members = {name: learner.members[name] for name in self._ensemble.shares}
+        self._adapted = {
+            name: self._adapt(member, images, labels)
+            for name, member in self._members.items()
+            if member.adapts
+        }
+        self._support = self._embed(images)
+
+    def predict(self, images: Tensor, balanced: bool = False) -> np.ndarray:
+        """Return probabilities of shape (images, ways).
+
+        Set `balanced` only if these images are known to hold the same number of each class.
+        """
+        decoder, query = build_decoder(self._learner.decoder), self._embed(to_uint8(images))
+        answer = self._ensemble.predict(decoder, self._support, self._labels, query, balanced)
+        return answer.cpu().numpy()
+
+    def _adapt(self, member: Member, images: Tensor, labels: Tensor) -> FrozenEncoder:
+        where = self._learner.device, self._learner.precision
+        settings, view = member.config.adaptation, member.views[0]
+        return FrozenEncoder(adapt(member.encoder, images, labels, settings, view, *where), *where)
+
+    def _embed(self, images: Tensor) -> dict[str, Features]:
+        features = self._learner.embedder(
+            images, (n for n in self._members if n not in self._adapted)
+        )
+        for name, encoder in self._adapted.items():
+            member = self._members[name]
+            features[name] = whiten(encoder(images, member.views), member.whitening)
+        return {name: part.to(self._learner.device) for name, part in features.items()}

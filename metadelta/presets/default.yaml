@@ -1,0 +1,57 @@
+# Our best for its time. Each worker's levels run from cheap to good; the planner climbs them
+# as far as the budget allows, in the order of the workers.
+time_budget: 1800
+workers:
+  dinov2:
+    encoder: vit_small_patch14_dinov2.lvd142m
+    weight: 1.2
+    blocks: {final: 0.4, token.8: 0.2, centre.11: 0.2, centre.8: 0.1, spread.5: 0.1}
+    levels:
+      - [{size: 126}]
+      - [{size: 168}]
+      - [{size: 196}]
+      - [{size: 224}]
+    training: {stages: 2, learning_rate: 2e-5}
+  convnext:
+    encoder: convnext_tiny.fb_in22k
+    weight: 1.0
+    blocks: {final: 0.35, centre.3: 0.15, grid.3: 0.1, centre.2: 0.2, spread.2: 0.12, spread.1: 0.08}
+    levels:
+      - [{size: 128}]
+      - [{size: 160}]
+      - [{size: 192}]
+      - [{size: 224}]
+    training: {learning_rate: 5e-5}
+  mobilenet:
+    encoder: mobilenetv2_100.ra_in1k
+    weight: 0.5
+    blocks: {final: 0.3, centre.4: 0.3, centre.3: 0.2, spread.3: 0.1, spread.2: 0.1}
+    levels:
+      - [{size: 128}]
+      - [{size: 192}]
+    adaptation: {steps: 10}
+  resnet:
+    encoder: resnet18.a1_in1k
+    min_image_size: 49
+    weight: 0.3
+    blocks: {final: 0.3, centre.4: 0.2, centre.3: 0.3, spread.2: 0.2}
+    levels:
+      - [{size: 128}]
+    adaptation: {steps: 10}
+  scratch:
+    encoder: conv4
+    pretrained: false
+    max_image_size: 48
+    levels:
+      - [{scale: 1}]
+    training:
+      objective: contrastive
+      stages: null
+      classes: 64
+      learning_rate: 3e-3
+      schedule: one_cycle
+      clip: 5
+      augmentation: {shift: 0.08, zoom: 0.15, degrees: 12, shear: 0.15, flip: false}
+      min_batches: 300
+      max_batches: 5000
+      patience: null

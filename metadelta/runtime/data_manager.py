@@ -1,0 +1,98 @@
+"""The controller's thread that loads the meta-training data and keeps each worker supplied."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from ..data.pool import Batch, LabelledImages, Pool
+
+BUFFER_BATCHES = 4
+
+_MEMORY_SHARE = 0.1  # Of this machine's, for the pool.
+_BARREN_LOTS = 30  # After so many in a row with no new image, there are hardly any left.
+
+
+class DataManager:
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self.lots_loaded = 0
+        self.seconds_an_image = math.inf  # To draw, convert and fingerprint it, at best.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="data-manager")
+        self._changed = threading.Condition()
+        self._streams: dict[str, Iterator[Batch]] = {}
+        self._buffers: dict[str, deque[Batch]] = {}
+        self._error: BaseException | None = None
+        self._closed = False
+
+    def __enter__(self) -> "DataManager":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._thread.shutdown(wait=False)
+
+    def load(
+        self, source: Iterator[LabelledImages], seconds: float, lots: int | None = None
+    ) -> Callable[[], None]:
+        """Begin to fill the pool, and return a function that waits for it.
+
+        Loading ends after exactly `lots` if given, or else when new images, memory or time run out.
+        """
+        return self._thread.submit(self._load, source, time.monotonic() + seconds, lots).result
+
+    def feed(self, streams: Mapping[str, Iterator[Batch]]) -> None:
+        """Begin to keep a bounded buffer full for each worker, from its own stream."""
+        self._streams = dict(streams)
+        self._buffers = {name: deque() for name in streams}
+        self._thread.submit(self._feed)
+
+    def take(self, name: str) -> Batch:
+        """The next batch from a worker's buffer."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._buffers[name] or self._error or self._closed)
+            if not self._buffers[name]:
+                raise self._error or RuntimeError("The data manager has stopped.")
+            self._changed.notify_all()
+            return self._buffers[name].popleft()
+
+    def _load(self, source: Iterator[LabelledImages], until: float, lots: int | None) -> None:
+        barren, room = 0, psutil.virtual_memory().total * _MEMORY_SHARE
+        while self.lots_loaded != lots and not self._closed:
+            start = time.monotonic()
+            if (lot := next(source, None)) is None:
+                return
+            barren = 0 if self.pool.add(lot) else barren + 1
+            self.lots_loaded += 1
+            now = time.monotonic()
+            self.seconds_an_image = min(self.seconds_an_image, (now - start) / len(lot.images))
+            if lots is None and (barren >= _BARREN_LOTS or self.pool.bytes > room or now > until):
+                return
+
+    def _feed(self) -> None:
+        try:
+            # A full buffer is passed over, never waited for: a slow worker holds up no other.
+            while name := self._hungriest():
+                batch = next(self._streams[name])
+                with self._changed:
+                    self._buffers[name].append(batch)
+                    self._changed.notify_all()
+        except BaseException as error:  # Raised again in whoever takes next.
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _hungriest(self) -> str | None:
+        with self._changed:
+            while self._buffers and not self._closed:
+                name = min(self._buffers, key=lambda name: len(self._buffers[name]))
+                if len(self._buffers[name]) < BUFFER_BATCHES:
+                    return name
+                self._changed.wait()
+        return None

@@ -1,0 +1,1 @@
+"""Objectives, augmentation and the one training loop."""
