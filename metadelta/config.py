@@ -170,6 +170,19 @@ class Config:
             names |= {worker.encoder, worker.training.objective}
         return set(filter(is_plugin, names))
 
+    def active_workers(self, image_size: int) -> dict[str, WorkerConfig]:
+        """Those that take part in a run on images of this size."""
+        if self.plan:
+            return {name: self.workers[name] for name in self.plan.workers}
+        active = [
+            (name, worker)
+            for name, worker in self.workers.items()
+            if worker.min_image_size <= image_size <= (worker.max_image_size or image_size)
+        ]
+        if not active:
+            raise MetaDeltaError(f"No worker of the config takes images of {image_size} px.")
+        return dict(active[: self.max_workers])
+
     def save(self, path: Path) -> None:
         write_text(path, yaml.safe_dump(plain(self), sort_keys=False, default_flow_style=None))
 

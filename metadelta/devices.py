@@ -61,10 +61,10 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
 
 
 def upload(images: Tensor, device: torch.device) -> Tensor:
-    """Move uint8 images to the device, and only there widen them to floats in [0, 1]."""
+    """Images travel as uint8, a quarter of their size as floats."""
     if device.type == "cuda":
         images = images.pin_memory().to(device, non_blocking=True)
-    return images.contiguous(memory_format=torch.channels_last).float().div_(255)
+    return images.contiguous(memory_format=torch.channels_last)
 
 
 class ShrinkingBatch:

@@ -2,7 +2,9 @@
 
 import typer
 
+from .bundle import bundle, competition
 from .compare import compare
+from .data import data
 from .run import run
 
 app = typer.Typer(
@@ -13,3 +15,6 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(compare)
+app.command()(bundle)
+app.command()(competition)
+app.add_typer(data, name="data")

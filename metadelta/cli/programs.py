@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from ..config import load_config
-from ..data.datasets import sample_data
+from ..data.datasets import shipped
 from ..data.protocols import PROTOCOLS
 from ..harness.ingestion import ingest
 from ..harness.job import Ingestion
@@ -109,7 +109,12 @@ def scoring() -> None:
 def _parser(description: str, debug_mode: int) -> ArgumentParser:
     parser = ArgumentParser(description=description, allow_abbrev=False)
     add = parser.add_argument
-    add("--input_data_dir", type=Path, default=sample_data(), help="default: the sample data")
+    add(
+        "--input_data_dir",
+        type=Path,
+        default=shipped("sample_data"),
+        help="default: the sample data",
+    )
     add("--protocol", choices=list(PROTOCOLS), help="default: cross-domain")
     add("--test_tasks_per_dataset", type=int, help="default: the protocol's")
     add("--seed", type=int, help="default: 93")

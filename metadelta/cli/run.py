@@ -41,7 +41,7 @@ def run(
     from rich.console import Console
 
     from ..config import load_config
-    from ..data.datasets import sample_data
+    from ..data.datasets import shipped
     from ..harness.pipeline import Run, run_and_score
     from ..harness.scoring import PAGE
     from ..processes import process_start_time
@@ -62,7 +62,7 @@ def run(
     configured = not submission or bool(preset or config)
     budget = settings.time_budget if configured else time_budget
     request = Run(
-        data or sample_data(),
+        data or shipped("sample_data"),
         out,
         settings,
         deadline=budget and process_start_time() + budget,

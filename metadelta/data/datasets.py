@@ -7,14 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from ..errors import MetaDeltaError, listing
 from ..files import read_json
+from .folders import read_class_folders
 from .tables import read_columns
 
 SPLITS_FILE = Path("info", "meta_splits.txt")
+SPLITS = ("meta-train", "meta-test")
+TEST_SHARE = 0.4
+
+_FEWEST_TEST_CLASSES = 5
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,30 +52,54 @@ def group_rows(labels: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 
-def sample_data() -> Path:
-    """The sample data: inside the package when installed, beside it in a clone."""
+def shipped(name: str) -> Path:
+    """A top-level folder of the project: inside the package when installed, beside it in a clone."""
     package = Path(__file__).parents[1]
-    inside = package / "sample_data"
-    return inside if inside.is_dir() else package.with_name("sample_data")
+    return package / name if (package / name).is_dir() else package.with_name(name)
 
 
 def read_split(root: Path, split: str) -> list[Dataset]:
-    """Read the data sets of "meta-train" or "meta-test". No image is opened."""
-    path = root / SPLITS_FILE
+    """Read the data sets of "meta-train" or "meta-test". No image is opened.
+
+    A folder of class folders is split by class, always in the same way.
+    """
     if not root.is_dir():
         raise MetaDeltaError(f"There is no data folder at {root}.")
-    if not path.is_file():
+    if (root / SPLITS_FILE).is_file():
+        return [read_dataset(root / name) for name in split_names(root, split)]
+    if any(root.glob("*/labels.csv")):  # Its data sets must not be taken for classes.
         raise MetaDeltaError(
-            f"{path} is missing, so {root} is not in the challenge layout. "
-            "'metadelta data convert' writes that layout."
+            f"{root / SPLITS_FILE} is missing. It must list the data sets, as in "
+            '{"meta-train": ["A", "B"], "meta-test": ["C"]}.'
         )
+    examples = split_classes(read_class_folders(root))[SPLITS.index(split)]
+    return [Dataset.of(f"{root.resolve().name} ({split})", examples)] if examples else []
+
+
+def split_names(root: Path, split: str) -> list[str]:
+    path = root / SPLITS_FILE
     splits = read_json(path)
-    names = splits.get(split)
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise MetaDeltaError(f"{path} needs a list of data set names under {split!r}.")
-    if split == "meta-test" and not names:
+    for key in SPLITS:
+        if not isinstance(splits.get(key), list) or not all(
+            isinstance(n, str) for n in splits[key]
+        ):
+            raise MetaDeltaError(f"{path} needs a list of data set names under {key!r}.")
+    if not splits["meta-test"]:
         raise MetaDeltaError(f"{path} lists no data set under 'meta-test'.")
-    return [read_dataset(root / name) for name in dict.fromkeys(names)]
+    if both := set(splits["meta-train"]) & set(splits["meta-test"]):
+        raise MetaDeltaError(f"{path} lists {min(both)} for training and for testing. Keep one.")
+    return list(dict.fromkeys(splits[split]))
+
+
+def split_classes(
+    examples: Sequence[tuple[T, str]], share: float = TEST_SHARE, seed: int = 93
+) -> tuple[list[tuple[T, str]], list[tuple[T, str]]]:
+    """Return the examples for meta-training and for meta-testing, with no class in common."""
+    classes = sorted({label for _, label in examples})
+    count = max(_FEWEST_TEST_CLASSES, round(share * len(classes)))
+    count = count if len(classes) - count >= 2 else len(classes)
+    tested = {classes[i] for i in np.random.RandomState(seed).permutation(len(classes))[:count]}
+    return [e for e in examples if e[1] not in tested], [e for e in examples if e[1] in tested]
 
 
 def read_dataset(folder: Path) -> Dataset:

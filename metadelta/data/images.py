@@ -1,5 +1,6 @@
-"""The one image reader. Whatever the file holds, an upright 8-bit RGB square comes out."""
+"""The one image reader. Whatever the file holds, an upright 8-bit RGB image comes out."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -10,24 +11,35 @@ from ..errors import MetaDeltaError
 
 MAX_PIXELS = 120_000_000
 
+Picture = Path | bytes | np.ndarray | Image.Image
+
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit applies.
 
 
-def read_image(path: Path, size: int) -> np.ndarray:
+def read_image(picture: Picture, size: int) -> np.ndarray:
     """Return uint8 pixels of shape (3, size, size), resized as the official harness does."""
+    square = upright_rgb(picture, at_least=4 * size).resize((size, size), Image.Resampling.BILINEAR)
+    return np.ascontiguousarray(np.asarray(square).transpose(2, 0, 1))
+
+
+def upright_rgb(picture: Picture, at_least: int) -> Image.Image:
+    """A large JPEG is decoded at a reduced size, of `at_least` pixels a side."""
+    if isinstance(picture, np.ndarray):
+        picture = Image.fromarray(picture)
+    if isinstance(picture, Image.Image):
+        return _to_rgb(ImageOps.exif_transpose(picture))
+    name = picture if isinstance(picture, Path) else "A record"
     try:
-        with Image.open(path) as image:
+        with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (4 * size, 4 * size))  # Large JPEGs decode at a reduced size.
-            square = _to_rgb(ImageOps.exif_transpose(image)).resize(
-                (size, size), Image.Resampling.BILINEAR
-            )
+            image.draft(None, (at_least, at_least))
+            return _to_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
-        raise MetaDeltaError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.") from error
+        raise MetaDeltaError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down.") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise MetaDeltaError(f"{path} cannot be read as an image ({error}).") from error
-    return np.ascontiguousarray(np.asarray(square).transpose(2, 0, 1))
+        reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
+        raise MetaDeltaError(f"{name} cannot be read as an image: {reason}.") from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

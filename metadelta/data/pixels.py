@@ -20,6 +20,10 @@ def to_uint8(images: Tensor) -> Tensor:
     return pixels
 
 
+def to_floats(images: Tensor) -> Tensor:
+    return images.float().div_(255) if images.dtype == torch.uint8 else images
+
+
 def fingerprints(images: Tensor) -> list[bytes]:
     """A key for each image that depends on its shape and every pixel."""
     shape = repr(tuple(images.shape[1:])).encode()

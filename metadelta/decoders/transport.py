@@ -23,10 +23,11 @@ def optimal_transport(
     """As published, it takes the classes to be equal in size whatever `balanced` says."""
     known, unknown = (F.normalize(x - x.mean(0)) for x in (support.flat(), query.flat()))
     vectors, members = torch.cat([known, unknown]), membership(labels)
+    tolls = np.zeros(members.shape[1])
 
     def assign(centres: Tensor) -> Tensor:
         cost = 1 - unknown @ F.normalize(centres).T
-        return torch.from_numpy(equal_transport(cost.double().cpu().numpy())).to(cost)
+        return torch.from_numpy(equal_transport(cost.double().cpu().numpy(), tolls)).to(cost)
 
     centres = class_means(known, members)
     for _ in range(rounds):
@@ -34,42 +35,46 @@ def optimal_transport(
     return assign(centres)
 
 
-def equal_transport(cost: np.ndarray) -> np.ndarray:
+def equal_transport(cost: np.ndarray, tolls: np.ndarray) -> np.ndarray:
     """The cheapest plan (rows, columns) whose rows sum to 1 and whose columns have equal sums.
 
     Successive shortest paths: every row starts at its cheapest column, then mass moves from
     overfull to underfull columns along the cheapest chain of reassignments. Mass is counted in
     whole units, `columns` of them a row, so the answer is exact.
+
+    `tolls`, one a column, change only where the rows start. They are updated in place, so that a
+    similar problem starts nearly solved.
     """
     rows, columns = cost.shape
     flow = np.zeros(cost.shape, np.int64)
-    flow[np.arange(rows), cost.argmin(1)] = columns
+    flow[np.arange(rows), (cost + tolls).argmin(1)] = columns
     price = np.empty((columns, columns))  # Of the cheapest move from one column to another,
     mover = np.empty((columns, columns), np.int64)  # and the row that makes it.
     changed = list(range(columns))
-    while (excess := flow.sum(0) - rows).any():
+    while True:
         for column in changed:
             moves = np.where(flow[:, [column]] > 0, cost - cost[:, [column]], np.inf)
             price[column], mover[column] = moves.min(0), moves.argmin(0)
-        changed = _cheapest_path(price, excess > 0, excess < 0)
+        if not (excess := flow.sum(0) - rows).any():
+            tolls[:] = -_shortest_paths(price, starts=excess == 0)[0]
+            return flow / columns
+        distance, previous = _shortest_paths(price, starts=excess > 0)
+        changed = [int(np.where(excess < 0, distance, np.inf).argmin())]
+        while previous[changed[0]] >= 0:
+            changed.insert(0, int(previous[changed[0]]))
         hops = [(mover[a, b], a, b) for a, b in pairwise(changed)]
         amount = min(excess[changed[0]], -excess[changed[-1]], *(flow[r, a] for r, a, _ in hops))
         for row, source, target in hops:
             flow[row, source] -= amount
             flow[row, target] += amount
-    return flow / columns
 
 
-def _cheapest_path(price: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[int]:
+def _shortest_paths(price: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Bellman-Ford, since a move that undoes an earlier one has a negative price."""
     distance, previous = np.where(starts, 0, np.inf), np.full(len(price), -1)
     while True:
         offers = distance[:, None] + price
         better = offers.min(0) < distance - 1e-12
         if not better.any():
-            break
+            return distance, previous
         distance[better], previous[better] = offers.min(0)[better], offers.argmin(0)[better]
-    path = [int(np.where(ends, distance, np.inf).argmin())]
-    while previous[path[-1]] >= 0:
-        path.append(int(previous[path[-1]]))
-    return path[::-1]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import View, WorkerConfig
+from ..data.pixels import to_floats
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..plugins import is_plugin, resolve
@@ -26,9 +27,9 @@ class Encoder(nn.Module):
         """Return every block of the network, among them "final", on which heads are trained."""
         side = view.side(images.shape[-1])
         if isinstance(self.network, Backbone):
-            images = _resize(images, self.network.input_size(side))
+            images = _resized_floats(images, self.network.input_size(side))
         else:
-            images = _resize(images, side or images.shape[-1])
+            images = _resized_floats(images, side or images.shape[-1])
             images = images.to(next(self.parameters(), images).dtype)
         output = self.network(images.flip(3) if view.flip else images)
         blocks = output if isinstance(output, dict) else {"final": output}
@@ -73,9 +74,10 @@ def build_encoder(
     return encoder
 
 
-def _resize(images: Tensor, size: int) -> Tensor:
-    if images.shape[-2:] == (size, size):
-        return images
-    # Torch's antialiasing costs time, and matters only when shrinking by more than a little.
-    shrinks = size < 0.9 * images.shape[-1]
-    return F.interpolate(images, size=(size, size), mode="bicubic", antialias=shrinks)
+def _resized_floats(images: Tensor, size: int) -> Tensor:
+    # Only the CPU can resize uint8, and it does so ten times as fast as floats.
+    images = images if images.is_cpu else to_floats(images)
+    if images.shape[-2:] != (size, size):
+        shrinks = size < images.shape[-1]
+        images = F.interpolate(images, size=(size, size), mode="bicubic", antialias=shrinks)
+    return to_floats(images)

@@ -10,7 +10,7 @@ from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
 from ..features import Features
 from .encoder import Encoder
 
-BATCH_SIZES = {"cpu": 16, "cuda": 256}
+BATCH_SIZES = {"cpu": 8, "cuda": 256}
 
 
 class FrozenEncoder:
@@ -26,6 +26,12 @@ class FrozenEncoder:
         self._autocast = dtype if self._device.type == "cuda" else torch.float32
         if self._device.type == "cpu":
             self._encoder.to(dtype)
+        if self._device.type == "cpu" and dtype == torch.bfloat16:
+            for module in self._encoder.modules():
+                # timm's plain attention uses the bfloat16 instructions; torch's fused one is
+                # half as fast.
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False  # type: ignore[assignment]
         self._batch = ShrinkingBatch(BATCH_SIZES[self._device.type])
 
     @torch.no_grad()

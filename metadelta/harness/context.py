@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.protocols import PROTOCOLS
 from ..data.tasks import TaskRows
 
 
@@ -24,6 +25,25 @@ class TestSize:
         distinct = {(task.dataset, row) for task in tasks for row in task.rows.tolist()}
         typical = np.sqrt(np.mean([len(task.rows) ** 2 for task in tasks]))
         return cls(len(tasks), len(distinct), round(typical))
+
+    @classmethod
+    def expected(
+        cls,
+        protocol: str,
+        per_dataset: int | None,
+        datasets: int | None,
+        distinct_images: int | None,
+    ) -> "TestSize":
+        """For data that cannot be seen. Unless told otherwise, no image is taken to repeat."""
+        rules = PROTOCOLS[protocol]
+        tasks = (per_dataset or rules.tasks) * (datasets or rules.test_datasets)
+        ways, shots = (
+            np.array([n]) if isinstance(n, int) else np.arange(n.least, n.most + 1)
+            for n in (rules.shape.ways, rules.shape.shots)
+        )
+        sizes = np.outer(ways, shots + rules.shape.queries)
+        drawn = round(tasks * sizes.mean())
+        return cls(tasks, min(drawn, distinct_images or drawn), round(np.sqrt(np.mean(sizes**2))))
 
 
 @dataclass(frozen=True)

@@ -1,60 +1,30 @@
 """MetaDelta as a challenge's entry, whichever year's interface is put in front of it."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import Config, WorkerConfig
+from ..config import Config
 from ..data.pool import LabelledImages
-from ..data.protocols import PROTOCOLS
 from ..devices import compute_threads
-from ..encoders import Encoder, build_encoder
-from ..encoders.weights import load_weights
 from ..learner import Learner, Predictor, load_learner, save_learner
 from ..learner.storage import MANIFEST
 from ..runtime.cluster import Cluster, LocalCluster
 from ..runtime.controller import Controller
 from ..runtime.journal import Journal, Log, Report
 from ..runtime.pace import Pace
-from ..runtime.timer import Timer, Workload
+from ..runtime.remote import remote_engines
+from ..runtime.timer import Timer
 from .context import RunContext
+from .origin import find_setting, first_encoder, own_config
 
 RESOLVED_CONFIG = "config.yaml"
 
 _loaded: dict[tuple[Path, int], "Entry"] = {}
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What an entry is run with."""
-
-    config: Config
-    context: RunContext
-    weights: Path | None = None  # A bundle's folder of pretrained weights.
-
-    @property
-    def workload(self) -> Workload:
-        assert self.context.deadline is not None
-        test = self.context.test
-        return Workload(
-            self.context.deadline,
-            test.tasks,
-            test.distinct_images,
-            test.task_images,
-            self.context.image_size,
-            PROTOCOLS[self.context.protocol].shape,
-            self.context.balanced_queries,
-        )
-
-    def first_encoder(self, worker: WorkerConfig, seed: int) -> Encoder:
-        if self.weights and worker.weights and (file := self.weights / worker.weights).is_file():
-            return build_encoder(worker, state=load_weights(file))
-        return build_encoder(worker, seed)
 
 
 class Entry:
@@ -68,28 +38,25 @@ class Entry:
     @classmethod
     def meta_train(
         cls,
-        setting: Setting,
+        context: RunContext | None,
         source: Iterator[LabelledImages],
         checkpoints: Path | None = None,
         report: Report | None = None,
         log: Log | None = None,
     ) -> "Entry":
         """Train, unless the options name a saved `learner`; on a `ray` cluster if they name one."""
+        setting = find_setting(context)
         config, workload, options = setting.config, setting.workload, setting.context.options
         journal = Journal(Timer(workload.deadline), report, log)
         cluster = _cluster(config, options.get("ray"))
         if options.get("learner"):
             learner = _load(Path(options["learner"]), config)
         else:
-            controller = Controller(
-                config, workload, cluster, journal, checkpoints, setting.first_encoder
-            )
+            controller = Controller(config, workload, cluster, journal, checkpoints, first_encoder)
             learner, config = controller.meta_train(source)
-        if options.get("ray"):
-            from ..runtime.remote import remote_engines
-
+        if cluster.remote:
             journal.begin("spreading the learner")
-            engines = remote_engines(cluster, learner.members, config.precision, journal)
+            engines = remote_engines(cluster, learner.members, config, journal)
             learner.place(config.devices, config.precision, config.cache_megabytes, engines)
         journal.begin("meta-testing")
         entry = cls(learner, config, workload.balanced)
@@ -97,11 +64,11 @@ class Entry:
         return entry
 
     @classmethod
-    def load(cls, folder: Path, read_config: Callable[[], Config]) -> "Entry":
+    def load(cls, folder: Path) -> "Entry":
         """Harnesses call this before every task, so the learner is read only once."""
         key = _identity(folder)
         if key not in _loaded:
-            config = read_config()
+            config = own_config()
             _remember(key, cls(_load(folder, config), config, balanced=True))
         return _loaded[key]
 
@@ -117,6 +84,20 @@ class Entry:
         if self._pace:
             self._pace.task_done()
         return probabilities
+
+
+class SavedEntry:
+    """The half of `MyLearner` that every year's interface shares."""
+
+    def __init__(self, entry: Entry | None = None) -> None:
+        if entry:
+            self.entry = entry
+
+    def save(self, path: str) -> None:
+        self.entry.save(Path(path))
+
+    def load(self, path: str) -> None:
+        self.entry = Entry.load(Path(path))
 
 
 def _cluster(config: Config, ray_address: str | None) -> Cluster:

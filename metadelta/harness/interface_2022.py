@@ -13,13 +13,10 @@ from torch import Tensor
 from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
 from ..learner import Predictor
-from .entry import Entry
-from .origin import Origin
+from .entry import Entry, SavedEntry
 
 
 class MyMetaLearner:
-    origin = Origin()
-
     def __init__(self, train_classes: int, total_classes: int, logger: Any) -> None:
         self._logger = logger
 
@@ -29,7 +26,7 @@ class MyMetaLearner:
         # One long iterator, since each call would start again from the same seed.
         source = map(_labelled, train(sys.maxsize))
         entry = Entry.meta_train(
-            self.origin.setting(getattr(logger, "context", None)),
+            getattr(logger, "context", None),
             source,
             checkpoints=Path(logger.logs_dir, "checkpoints"),
             report=getattr(logger, "report", None),
@@ -38,22 +35,10 @@ class MyMetaLearner:
         return MyLearner(entry)
 
 
-class MyLearner:
-    origin = Origin()
-
-    def __init__(self, entry: Entry | None = None) -> None:
-        if entry:
-            self._entry = entry
-
-    def save(self, path: str) -> None:
-        self._entry.save(Path(path))
-
-    def load(self, path: str) -> None:
-        self._entry = Entry.load(Path(path), self.origin.config)
-
+class MyLearner(SavedEntry):
     def fit(self, support_set: tuple[Tensor, Tensor, Tensor, int, int]) -> "MyPredictor":
         images, labels, *_ = support_set
-        return MyPredictor(self._entry, self._entry.learner.fit(images, labels))
+        return MyPredictor(self.entry, self.entry.learner.fit(images, labels))
 
 
 @dataclass

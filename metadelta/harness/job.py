@@ -69,10 +69,6 @@ def prepare(request: Ingestion, code: Path) -> Job:
         raise MetaDeltaError(f"The image size must be from 16 to {MAX_IMAGE_SIZE}, not {size}.")
     test, tasks = draw_protocol_tasks(request.data, request.protocol, request.tasks, request.seed)
     train = read_split(request.data, "meta-train")
-    if both := {dataset.name for dataset in train} & {dataset.name for dataset in test}:
-        raise MetaDeltaError(
-            f"{min(both)} is under both meta-train and meta-test in {request.data}. Keep it in one."
-        )
     require_files([*train, *test])
 
     held_out = settings.validation_datasets or 0

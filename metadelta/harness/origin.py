@@ -1,45 +1,76 @@
 """Where an entry's settings come from: our harness's context, or else the bundle's own options."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..config import Config, load_config
+from ..config import Config, WorkerConfig, load_config
 from ..data.protocols import PROTOCOLS
+from ..encoders import Encoder, build_encoder
+from ..encoders.weights import load_weights
 from ..errors import MetaDeltaError
 from ..files import read_json
 from ..processes import process_start_time
+from ..runtime.timer import Workload
 from ..schema import parse
 from .context import RunContext, TestSize
-from .entry import Setting
 
 BUNDLE_CONFIG = "metadelta.yaml"
 BUNDLE_TEST_SIZE = "test_size.json"
+BUNDLE_WEIGHTS = "bundled_weights/"
+BUNDLE_PACKAGE = "_bundled_metadelta"  # Private, so that an installed copy cannot shadow it.
 
 _CLOSING_SECONDS = 5.0
+# A bundle has its own copy of this package, next to its config.
+_BUNDLE = Path(__file__).resolve().parents[2] if __name__.startswith(BUNDLE_PACKAGE) else None
 
 
 @dataclass(frozen=True)
-class Origin:
-    bundle: Path | None = None
+class Setting:
+    """What an entry is run with."""
 
-    def config(self) -> Config:
-        return load_config(file=self.bundle / BUNDLE_CONFIG if self.bundle else None)
+    config: Config
+    context: RunContext
+    deadline: float
 
-    def setting(self, context: RunContext | None) -> Setting:
-        if context and "config" in context.options:
-            config = parse(Config, context.options["config"], "The config")
-        else:
-            config = self.config()
-        own_deadline = process_start_time() + config.time_budget - _CLOSING_SECONDS
-        if context:
-            # A rehearsal must not give a bundle more time than the challenge will.
-            limits = [context.deadline or own_deadline, *[own_deadline] * bool(self.bundle)]
-            context = replace(context, deadline=min(limits))
-        elif self.bundle:
-            path = self.bundle / BUNDLE_TEST_SIZE
-            test = parse(TestSize, read_json(path), str(path))
-            size = PROTOCOLS[config.protocol].image_size
-            context = RunContext(own_deadline, test, config.protocol, size, True, config.seed)
-        else:
+    @property
+    def workload(self) -> Workload:
+        context, test = self.context, self.context.test
+        return Workload(
+            self.deadline,
+            test.tasks,
+            test.distinct_images,
+            test.task_images,
+            context.image_size,
+            PROTOCOLS[context.protocol].shape,
+            context.balanced_queries,
+        )
+
+
+def own_config() -> Config:
+    return load_config(file=_BUNDLE / BUNDLE_CONFIG if _BUNDLE else None)
+
+
+def find_setting(context: RunContext | None) -> Setting:
+    given = context.options.get("config") if context else None
+    config = parse(Config, given, "The config") if given else own_config()
+    deadline = process_start_time() + config.time_budget - _CLOSING_SECONDS
+    if context and context.deadline:
+        # A rehearsal must not give a bundle more time than it will take in the challenge.
+        deadline = context.deadline if given else min(deadline, context.deadline)
+    if context is None:
+        if not _BUNDLE:
             raise MetaDeltaError("Under another harness, submit the zip from 'metadelta bundle'.")
-        return Setting(config, context, self.bundle)
+        path = _BUNDLE / BUNDLE_TEST_SIZE
+        test, size = (
+            parse(TestSize, read_json(path), str(path)),
+            PROTOCOLS[config.protocol].image_size,
+        )
+        context = RunContext(deadline, test, config.protocol, size, True, config.seed)
+    return Setting(config, context, deadline)
+
+
+def first_encoder(worker: WorkerConfig, seed: int) -> Encoder:
+    """With the bundle's weights, where there are any."""
+    if _BUNDLE and worker.weights and worker.weights.startswith(BUNDLE_WEIGHTS):
+        return build_encoder(worker, state=load_weights(_BUNDLE / worker.weights))
+    return build_encoder(worker, seed)

@@ -18,7 +18,7 @@ from .results import Results
 from .scoring import Scoring, score
 from .submissions import METADELTA
 
-_SCORING_SECONDS = 4.0
+_SCORING_SECONDS = 3.5
 _SCORING_SECONDS_A_TASK = 0.004
 
 

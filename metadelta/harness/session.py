@@ -14,6 +14,7 @@ from .generators import BatchGenerator, ImageStore, TaskGenerator
 from .job import Job
 from .logger import Logger
 from .predictions import checked, prediction_path, write_predictions
+from .rehearsal_2021 import as_2022
 
 _CLOSING_SECONDS = 1.0
 
@@ -70,7 +71,7 @@ def _import_model(job: Job) -> Any:
     for name in ("MyMetaLearner", "MyLearner"):
         if not hasattr(model, name):
             raise MetaDeltaError(f"model.py of {job.request.submission} must define {name}.")
-    return model
+    return as_2022(model) if (job.code / "config.gin").is_file() else model
 
 
 def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> Any:

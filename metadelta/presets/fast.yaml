@@ -1,12 +1,12 @@
-# Small encoders, for laptops.
+# One small encoder, for laptops.
 extends: default
 time_budget: 300
 workers:
   dinov2: null
   convnext: null
+  resnet: null
   mobilenet:
-    weight: 1.0
+    levels:
+      - [{size: 128}]
     training: {max_batches: 0}
-  resnet:
-    weight: 0.6
-    training: {max_batches: 0}
+    adaptation: {steps: 0}

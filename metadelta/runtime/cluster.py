@@ -30,6 +30,8 @@ class Link(Protocol):
 
 
 class Cluster(Protocol):
+    remote: bool
+
     def places(self) -> list[Place]: ...
 
     def start(self, place: Place, sharers: int) -> Link:
@@ -37,6 +39,8 @@ class Cluster(Protocol):
 
 
 class LocalCluster:
+    remote = False
+
     def __init__(self, devices: Sequence[str] = ()) -> None:
         devices = find_devices(devices)
         self._places = [Place(d, d, compute_threads(sharers=len(devices))) for d in devices]

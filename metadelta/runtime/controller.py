@@ -22,7 +22,6 @@ from ..decoders import build_decoder
 from ..devices import compute_threads, find_devices
 from ..encoders import Encoder, build_encoder
 from ..ensemble import Ensemble, choose_ensemble
-from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner, Member
 from ..plugins import resolve
@@ -55,7 +54,8 @@ class Controller:
     def meta_train(self, source: Iterator[LabelledImages]) -> tuple[Learner, Config]:
         """Return the learner, and the config with the plan that repeats this run."""
         timer, given = self.journal.timer, self.config.plan
-        workers = self._eligible_workers()
+        self._check_names()
+        workers = self.config.active_workers(self.workload.image_size)
         with Crew(self.cluster, list(workers), timer.left) as crew, DataManager() as data:
             with _threads(1):
                 seconds = timer.left() * _LOADING_SHARE
@@ -90,22 +90,12 @@ class Controller:
             try_adaptation(learner, validation, plan.adaptation_tasks, self.workload, self.journal)
         return learner, replace(self.config, plan=plan, provenance=provenance())
 
-    def _eligible_workers(self) -> dict[str, WorkerConfig]:
-        """Also checks every name in the config, before any long work."""
-        config, size = self.config, self.workload.image_size
-        build_decoder(config.decoder), build_decoder(config.validation.decoder)
-        for worker in config.workers.values():
+    def _check_names(self) -> None:
+        """Before any long work."""
+        build_decoder(self.config.decoder)
+        build_decoder(self.config.validation.decoder)
+        for worker in self.config.workers.values():
             resolve("objective", worker.training.objective, OBJECTIVES)
-        if config.plan:
-            return {name: config.workers[name] for name in config.plan.workers}
-        eligible = [
-            (name, worker)
-            for name, worker in config.workers.items()
-            if worker.min_image_size <= size <= (worker.max_image_size or size)
-        ]
-        if not eligible:
-            raise MetaDeltaError(f"No worker of the config takes images of {size} px.")
-        return dict(eligible[: config.max_workers])
 
     def _open(self, crew: Crew, workers: dict[str, WorkerConfig]) -> dict[str, Encoder]:
         """Weights go from here to the workers, which so need neither a hub nor shared files."""
@@ -133,6 +123,9 @@ class Controller:
         self, crew: Crew, workers: dict[str, WorkerConfig], data: DataManager, split: Split
     ) -> Plan:
         loading = data.seconds_an_image if data.lots_loaded else _SECONDS_TO_LOAD_AN_IMAGE
+        timer = self.journal.timer
+        # On a cluster, processes have to start again for meta-testing.
+        restart = timer.spent()["starting"] if self.cluster.remote else 0
         costs = MeasuredCosts(crew, self.journal, self.workload, self.config.decoder, loading)
         with _threads(compute_threads()):
             plan = Planner(
@@ -143,10 +136,12 @@ class Controller:
                 validation=self.config.validation,
                 split=split,
                 costs=costs,
-                seconds_left=self.journal.timer.left,
+                seconds_left=lambda: timer.left() - restart,
             ).plan()
         self.journal.update(costs=costs.summary())
-        return replace(plan, loaded_tasks=data.lots_loaded)
+        return replace(
+            plan, loaded_tasks=data.lots_loaded, closing_seconds=plan.closing_seconds + restart
+        )
 
     def _announce(self, crew: Crew, plan: Plan) -> None:
         for name, worker in plan.workers.items():

@@ -1,6 +1,5 @@
 """Keeping meta-testing on time when the machine turns out slower than planned."""
 
-import time
 from collections import Counter
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from ..learner import Learner
 from .journal import Journal
 from .timer import Workload
 
-_SECONDS_OF_EVIDENCE = 5.0
+_FEWEST_TASKS = 20  # Or a quarter of them, before their speed is trusted.
 
 
 class Pace:
@@ -22,31 +21,34 @@ class Pace:
 
     def task_done(self) -> None:
         self._tasks += 1
-        learner, embedder = self._learner, self._learner.embedder
-        elapsed = time.monotonic() - self._since
-        if elapsed < _SECONDS_OF_EVIDENCE or self._tasks >= self._workload.tasks:
+        if self._tasks == 1:  # It paid for saving, loading and warming up.
+            self._restart()
+        timed, to_come = self._tasks - self._tasks_before, self._workload.tasks - self._tasks
+        if timed < min(_FEWEST_TASKS, max(1, self._workload.tasks // 4)) or to_come <= 0:
             return
-        a_task = (elapsed - sum(embedder.seconds.values()) + self._embedding_before) / (
-            self._tasks - self._tasks_before
-        )
+        learner = self._learner
         embedding = {name: self._embedding_to_come(name) for name in learner.ensemble.shares}
-        needed = a_task * (self._workload.tasks - self._tasks) + sum(embedding.values())
-        # The first tasks are a poor guide, and a late decision costs only the last tasks' accuracy.
-        # So wait until what could be saved is little more than what must be.
+        needed = (self._other_work() - self._work_before) / timed * to_come + sum(
+            embedding.values()
+        )
         excess = needed - self._journal.timer.left()
         if excess <= 0:
             return
+        # A small excess may be noise. Wait until it is a real part of what can still be saved.
+        savable = sum(embedding.values()) - min(embedding.values())
         if any(member.adapts for member in learner.members.values()):
             learner.members.update(
                 {n: replace(m, adapts=False) for n, m in learner.members.items()}
             )
             self._give_up("adaptation")
-        elif (
-            len(embedding) > 1 and excess > (sum(embedding.values()) - min(embedding.values())) / 4
-        ):
+        elif len(embedding) > 1 and excess > savable / 4:
             dearest = max(embedding, key=embedding.__getitem__)
             learner.ensemble = learner.ensemble.without(dearest)
             self._give_up(dearest)
+
+    def _other_work(self) -> float:
+        """A clock that stands still while new images are embedded."""
+        return -self._journal.timer.left() - sum(self._learner.embedder.seconds.values())
 
     def _embedding_to_come(self, name: str) -> float:
         embedder = self._learner.embedder
@@ -61,5 +63,4 @@ class Pace:
         self._restart()
 
     def _restart(self) -> None:
-        self._since, self._tasks_before = time.monotonic(), self._tasks
-        self._embedding_before = sum(self._learner.embedder.seconds.values())
+        self._work_before, self._tasks_before = self._other_work(), self._tasks

@@ -1,6 +1,7 @@
 """A meta-learner. It lives in a process of its own, and does what the controller calls for."""
 
 import copy
+import statistics
 import time
 import traceback
 from collections.abc import Callable
@@ -19,13 +20,15 @@ from ..encoders.inference import BATCH_SIZES
 from ..ensemble import predict_tasks
 from ..errors import MetaDeltaError
 from ..features import Features
+from ..learner import Member
+from ..learner.embedder import local_engine
 from ..processes import Channel
 from ..training.adaptation import adapt
 from ..training.loop import Trainer
 from ..training.whitening import fit_whitening
 
-_TIMING_SECONDS = 0.5
-_MOST_TIMINGS = 5
+_TIMING_SECONDS = 0.7
+_MOST_TIMINGS = 8
 
 
 class Worker:
@@ -55,6 +58,21 @@ class Worker:
             torch.cuda.set_device(self._device)
         self._encoder = build_encoder(config, state=state)
         self._frozen: FrozenEncoder | None = None
+
+    def open_engine(
+        self,
+        parts: dict[str, tuple[WorkerConfig, dict[str, Tensor], tuple[View, ...]]],
+        precision: Precision,
+        device: str,
+        threads: int,
+    ) -> None:
+        """Take on a share of meta-testing, with a copy of every member."""
+        torch.set_num_threads(threads)
+        members = {
+            name: Member(config, build_encoder(config, state=state), views)
+            for name, (config, state, views) in parts.items()
+        }
+        self.embed_as = local_engine(members, device, precision)
 
     def state(self) -> dict[str, Tensor]:
         return {key: value.cpu() for key, value in self._encoder.state_dict().items()}
@@ -127,10 +145,10 @@ def _noise(count: int, size: int) -> Tensor:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    """Time work, repeating it if it is brief. The quickest try is free of one-off set-up."""
+    """Time work, repeating it if it is brief. The first try pays for one-off set-up."""
     timings: list[float] = []
     while sum(timings) < _TIMING_SECONDS and len(timings) < _MOST_TIMINGS:
         start = time.perf_counter()
         work()
         timings.append(time.perf_counter() - start)
-    return min(timings)
+    return statistics.median(timings[1:] or timings)

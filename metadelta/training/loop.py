@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..config import Precision, Training, View
+from ..data.pixels import to_floats
 from ..data.pool import Batch
 from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
 from ..encoders import Encoder
@@ -63,9 +64,8 @@ class Trainer:
 
     def step(self, batch: Batch) -> float:
         """Learn from one batch of uint8 images, and return its loss."""
-        images = augment(
-            upload(batch.images, self._device), self._settings.augmentation, self._random
-        )
+        images = to_floats(upload(batch.images, self._device))
+        images = augment(images, self._settings.augmentation, self._random)
         images, targets = self._objective.prepare(
             images, batch.labels.to(self._device), self._random
         )

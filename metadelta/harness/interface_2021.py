@@ -1,0 +1,64 @@
+"""The classes that the 2021 harness looks for. Its tensors are read through NumPy alone."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.pixels import to_uint8
+from ..data.pool import LabelledImages
+from ..learner import Predictor
+from .entry import Entry, SavedEntry
+
+# Each pipeline counts its classes from 0.
+_PIPELINE_OFFSET = 1_000_000
+
+
+class MyMetaLearner:
+    def __init__(self, nbr_classes: int | None = None) -> None:
+        pass
+
+    def meta_fit(self, generator: Any) -> "MyLearner":
+        """Both pipelines' classes are pooled, and the controller holds out its own."""
+        context, report = (getattr(generator, name, None) for name in ("context", "report"))
+        return MyLearner(Entry.meta_train(context, _lots(generator), report=report))
+
+
+class MyLearner(SavedEntry):
+    def fit(self, dataset_train: Iterable[Any]) -> "MyPredictor":
+        images, labels = _columns(dataset_train)
+        predictor = self.entry.learner.fit(_pixels(images), torch.from_numpy(labels).long())
+        return MyPredictor(self.entry, predictor)
+
+
+@dataclass
+class MyPredictor:
+    entry: Entry
+    predictor: Predictor
+
+    def predict(self, dataset_test: Iterable[Any]) -> np.ndarray:
+        (images,) = _columns(dataset_test)
+        return self.entry.answer(self.predictor, _pixels(images))
+
+
+def _lots(generator: Any) -> Iterator[LabelledImages]:
+    for episodes in zip(generator.meta_train_pipeline, generator.meta_valid_pipeline, strict=False):
+        for pipeline, (episode, _) in enumerate(episodes):
+            images, _, class_ids = _columns([episode[:3], episode[3:]])
+            class_ids = torch.from_numpy(class_ids).long() + pipeline * _PIPELINE_OFFSET
+            yield LabelledImages("meta-train", _pixels(images), class_ids)
+
+
+def _columns(batches: Iterable[Any]) -> list[Any]:
+    return [
+        np.concatenate([np.asarray(part) for part in column])
+        for column in zip(*batches, strict=True)
+    ]
+
+
+def _pixels(images: np.ndarray) -> Tensor:
+    """From NHWC in [-1, 1]."""
+    return to_uint8((torch.from_numpy(images).permute(0, 3, 1, 2) + 1) / 2)
