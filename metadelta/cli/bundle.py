@@ -57,9 +57,7 @@ def bundle(
     if check:
         print("Checking it on the sample data...", flush=True)
         results = check_bundle(out, packed)
-        print(
-            f"It answered {len(results.tasks)} tasks offline, and scored {100 * results.score()[0]:.1f}."
-        )
+        print(f"It ran offline, and scored {100 * results.score()[0]:.1f}.")
 
 
 def competition(

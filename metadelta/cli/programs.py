@@ -68,7 +68,6 @@ def ingestion() -> None:
         max_task_seconds=flags.max_time,
         overwrite=flags.overwrite_previous_results,
         options=submission_options(config if configured else None, learner, flags.ray),
-        keep=(learner,) if learner else (),
     )
     # Plain lines even on a terminal, since the submission prints there too.
     shown = (

@@ -53,7 +53,7 @@ def group_rows(labels: np.ndarray) -> list[np.ndarray]:
 
 
 def shipped(name: str) -> Path:
-    """A top-level folder of the project: inside the package when installed, beside it in a clone."""
+    """A top-level folder of the project: in the package when installed, beside it in a clone."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.with_name(name)
 

@@ -62,8 +62,7 @@ def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) ->
                 save_weights(build_encoder(worker).state_dict(), Path(scratch, "weights"))
                 archive.write(Path(scratch, "weights"), file, zipfile.ZIP_STORED)
                 workers[name] = replace(worker, weights=file)
-        # Workers that take no part stay listed, since seeds follow their order.
-        config = replace(config, workers=config.workers | workers, provenance={})
+        config = replace(config, workers=workers, provenance={})
         config.save(Path(scratch, BUNDLE_CONFIG))
         write_json(Path(scratch, BUNDLE_TEST_SIZE), plain(test))
         for file in (BUNDLE_CONFIG, BUNDLE_TEST_SIZE):

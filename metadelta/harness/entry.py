@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,8 @@ class Entry:
         cluster = _cluster(config, options.get("ray"))
         if options.get("learner"):
             learner = _load(Path(options["learner"]), config)
+            workers = {name: member.config for name, member in learner.members.items()}
+            config = replace(config, workers=workers, decoder=learner.decoder, plan=None)
         else:
             controller = Controller(config, workload, cluster, journal, checkpoints, first_encoder)
             learner, config = controller.meta_train(source)

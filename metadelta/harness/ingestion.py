@@ -38,14 +38,20 @@ class Status:
     report: dict[str, Any] = field(default_factory=dict)  # The submission's own account.
 
 
-def ingest(request: Ingestion, observe: Callable[[Status], None] = lambda _: None) -> Status:
-    """Meta-train and meta-test a submission, writing the official files to `request.output`."""
+def ingest(
+    request: Ingestion,
+    observe: Callable[[Status], None] = lambda _: None,
+    make_way: Callable[[], None] = lambda: None,
+) -> Status:
+    """Meta-train and meta-test a submission, writing the official files to `request.output`.
+
+    `make_way` is called once the input has passed its checks, before any file is touched.
+    """
     began = time.monotonic()
     with opened(request.submission) as code:
         job = prepare(request, code)
-        fresh_folder(
-            request.output, request.overwrite, [request.data, request.submission, *request.keep]
-        )
+        make_way()
+        fresh_folder(request.output, request.overwrite, request.inputs)
         (request.output / "model").mkdir()
         write_text(request.output / "logs" / "experimental_settings.txt", _describe(job))
         status = Status(len(job.tasks), request.deadline)

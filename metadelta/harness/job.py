@@ -1,5 +1,6 @@
 """Everything that ingestion can find out, and refuse, before it runs a submission."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from .submissions import METADELTA, SubmissionSettings, read_settings
 
 MAX_TASKS = 100_000  # For each data set.
 MAX_IMAGE_SIZE = 1024
+
+_SECONDS_TO_START = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,12 @@ class Ingestion:
     overwrite: bool = False
     capture_output: bool = False  # Send what the submission prints to logs/output.txt.
     options: dict[str, Any] = field(default_factory=dict)  # Passed on in the run context.
-    keep: tuple[Path, ...] = ()  # Further inputs, which making way for the output must not move.
+
+    @property
+    def inputs(self) -> list[Path]:
+        """What making way for the output must not move."""
+        learner = self.options.get("learner")
+        return [self.data, self.submission, *([Path(learner)] if learner else [])]
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,8 @@ def draw_protocol_tasks(
 
 
 def prepare(request: Ingestion, code: Path) -> Job:
+    if request.deadline and request.deadline - time.time() < _SECONDS_TO_START:
+        raise MetaDeltaError("The time budget is too small even to start. Give a minute or more.")
     settings = read_settings(code)
     size = (
         PROTOCOLS[request.protocol].image_size if request.image_size is None else request.image_size

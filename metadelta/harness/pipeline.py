@@ -40,12 +40,10 @@ def run_and_score(run: Run, observe: Callable[[Status], None] = lambda _: None) 
     tasks = (config.tasks or PROTOCOLS[config.protocol].tasks) * len(
         read_split(run.data, "meta-test")
     )
-    submission = run.submission or METADELTA
-    _keep_earlier_run(run.out, [run.data, submission, *filter(None, [learner])])
     request = Ingestion(
         run.data,
         ingestion,
-        submission,
+        run.submission or METADELTA,
         config.protocol,
         config.tasks,
         seed=config.seed,
@@ -53,7 +51,7 @@ def run_and_score(run: Run, observe: Callable[[Status], None] = lambda _: None) 
         capture_output=True,
         options=submission_options(config if run.share_config else None, learner, run.ray),
     )
-    ingest(request, observe)
+    ingest(request, observe, make_way=lambda: _keep_earlier_run(run.out, request.inputs))
     return score(Scoring(run.data, ingestion, scoring))
 
 

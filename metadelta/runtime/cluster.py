@@ -1,5 +1,7 @@
 """Where workers run and how they are reached. Here: processes on this machine."""
 
+import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -58,13 +60,19 @@ class _ProcessLink:
         self._child = Child(worker.__name__, "serve", env=limits)
 
     def exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> tuple[str, Any]:
+        # Killing a hung worker also frees a send that it has stopped reading.
+        alarm = threading.Timer(timeout, self._child.kill)
+        alarm.daemon, start = True, time.monotonic()
+        alarm.start()
         try:
             self._child.send((method, arguments))
-            return self._child.receive(timeout)
-        except TimeoutError:
-            raise WorkerLost(f"it gave no answer in {timeout:.0f} s") from None
+            return self._child.receive()
         except (EOFError, OSError):
+            if time.monotonic() - start >= timeout:
+                raise WorkerLost(f"it gave no answer in {timeout:.0f} s") from None
             raise WorkerLost(f"its process ended with status {self._child.kill()}") from None
+        finally:
+            alarm.cancel()
 
     def close(self) -> None:
         self._child.kill()

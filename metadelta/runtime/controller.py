@@ -1,5 +1,6 @@
 """The controller: it starts the workers, plans, supervises training and forms the ensemble."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -117,7 +118,7 @@ class Controller:
         return encoders
 
     def _seed(self, name: str) -> int:
-        return self.config.seed + list(self.config.workers).index(name)
+        return self.config.seed + zlib.crc32(name.encode())
 
     def _plan(
         self, crew: Crew, workers: dict[str, WorkerConfig], data: DataManager, split: Split
