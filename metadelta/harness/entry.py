@@ -1,6 +1,5 @@
 """MetaDelta as a challenge's entry, whichever year's interface is put in front of it."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +33,6 @@ class Entry:
     def __init__(self, learner: Learner, config: Config, balanced: bool) -> None:
         self.learner, self._config, self._balanced = learner, config, balanced
         self._pace: Pace | None = None
-        self._checkpoints: Path | None = None
 
     @classmethod
     def meta_train(
@@ -63,7 +61,7 @@ class Entry:
             learner.place(config.devices, config.precision, config.cache_megabytes, engines)
         journal.begin("meta-testing")
         entry = cls(learner, config, workload.balanced)
-        entry._pace, entry._checkpoints = Pace(learner, workload, journal), checkpoints
+        entry._pace = Pace(learner, workload, journal)
         return entry
 
     @classmethod
@@ -79,8 +77,6 @@ class Entry:
         save_learner(self.learner, folder)
         self._config.save(folder / RESOLVED_CONFIG)
         _remember(_identity(folder), self)
-        if self._checkpoints:
-            shutil.rmtree(self._checkpoints, ignore_errors=True)
 
     def answer(self, predictor: Predictor, images: Tensor) -> np.ndarray:
         probabilities = predictor.predict(images, self._balanced)

@@ -1,0 +1,34 @@
+# For GPUs (docker run --gpus all) and for CPUs. PyPI's torch brings its own CUDA libraries, so the
+# base needs only Python 3.10 or later, with venv.
+ARG BASE_IMAGE=python:3.12-slim-bookworm
+FROM ${BASE_IMAGE}
+
+# Torch asks for a user name, which a container that is run with --user may not have.
+ENV PATH=/opt/venv/bin:$PATH \
+    PIP_NO_CACHE_DIR=1 \
+    HOME=/tmp \
+    USER=metadelta \
+    HF_HOME=/weights \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+# The libraries come first, so that a change to the code does not install them again.
+COPY setup.cfg /src/
+# hadolint ignore=DL3013
+RUN python3 -m venv /opt/venv \
+    && python -c "import configparser as c; p = c.ConfigParser(); p.read('/src/setup.cfg'); print(p['options']['install_requires'])" > /src/requirements.txt \
+    && pip install --no-cache-dir --requirement /src/requirements.txt
+
+COPY . /src
+RUN pip install --no-cache-dir --no-deps /src \
+    && useradd --uid 10001 --no-create-home metadelta
+
+# --build-arg BAKE_PRESET=default puts that preset's weights in the image.
+ARG BAKE_PRESET=""
+RUN mkdir -p /weights /out \
+    && if [ -n "$BAKE_PRESET" ]; then metadelta data weights --preset "$BAKE_PRESET"; fi \
+    && chmod -R a+rwX /weights /out
+
+USER 10001
+WORKDIR /out
+# No ENTRYPOINT: a challenge platform runs its own command in this image.
+CMD ["metadelta", "--help"]

@@ -1,0 +1,76 @@
+"""What the benchmarks share: whole runs, and scoring on features that are embedded once."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metadelta.config import DecoderConfig, ProtocolName
+from metadelta.data.datasets import Dataset
+from metadelta.data.images import read_image
+from metadelta.data.tasks import TaskRows
+from metadelta.decoders import build_decoder
+from metadelta.ensemble import Ensemble
+from metadelta.features import Features
+from metadelta.harness.comparison import Contender
+from metadelta.harness.results import RESULTS, Results
+from metadelta.harness.scoring import mark
+from metadelta.learner import Learner
+
+RECIPES = Path(__file__).with_name("recipes")
+
+Answer = Callable[[TaskRows], np.ndarray]
+
+
+def run(data: Path, out: Path, *arguments: object) -> Results:
+    """Run `metadelta run`, unless `out` holds its results already."""
+    if not (out / "scoring" / RESULTS).exists():
+        command = [sys.executable, "-m", "metadelta", "run", data, "--out", out, *arguments]
+        print(*command[2:], flush=True)
+        subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+    return Results.load(out / "scoring")
+
+
+def pixels(dataset: Dataset, size: int, rows: Sequence[int] | np.ndarray | None = None) -> Tensor:
+    files = dataset.files if rows is None else [dataset.files[row] for row in rows]
+    return torch.from_numpy(np.stack([read_image(file, size) for file in files]))
+
+
+def embed_all(
+    learner: Learner, datasets: Sequence[Dataset], size: int
+) -> list[dict[str, Features]]:
+    return [learner.embedder(pixels(dataset, size), learner.members) for dataset in datasets]
+
+
+def from_features(
+    features: Sequence[dict[str, Features]],
+    ensemble: Ensemble,
+    decoder: DecoderConfig,
+    balanced: bool,
+) -> Answer:
+    def answer(task: TaskRows) -> np.ndarray:
+        support, query = (
+            {name: features[task.dataset][name][rows] for name in ensemble.shares}
+            for rows in (task.support, task.query)
+        )
+        labels = torch.as_tensor(task.support_labels)
+        return ensemble.predict(build_decoder(decoder), support, labels, query, balanced).numpy()
+
+    return answer
+
+
+def contender(
+    name: str,
+    answer: Answer,
+    datasets: Sequence[Dataset],
+    tasks: Sequence[TaskRows],
+    protocol: ProtocolName,
+    seed: int,
+) -> Contender:
+    """Scored outside the harness, so with no figures for time and memory."""
+    marked = tuple(mark(datasets[task.dataset].name, task, answer(task)) for task in tasks)
+    return Contender(name, runs=[Results(protocol, seed, 0, 0, marked)])

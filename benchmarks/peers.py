@@ -1,0 +1,125 @@
+"""Our presets beside the peer recipes, on the same tasks."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+from matplotlib.figure import Figure
+
+from metadelta.cli.tables import print_table
+from metadelta.config import load_config
+from metadelta.files import read_yaml
+from metadelta.harness.comparison import Contender, score_table
+from metadelta.harness.job import draw_protocol_tasks
+from metadelta.learner import load_learner
+
+from .common import RECIPES, pixels, run
+
+PEER = "resnet50_transport"
+PEERS = [PEER, "convnext_transport", "dinov2_logistic", "resnet50_ours"]
+PRESETS = ["fast:150", "default:100", "default:200", "default:600", "large:3000"]
+SAMPLED_TASKS = 2  # A data set, for timing the peer that embeds afresh.
+COLD_SECONDS = 10
+
+
+def main(
+    data: Path,
+    out: Annotated[Path, typer.Option(help="Runs that are already here are not repeated.")],
+    preset: Annotated[list[str], typer.Option(help="NAME:SECONDS")] = PRESETS,
+    seed: Annotated[list[int], typer.Option()] = [93],  # noqa: B006
+    tasks: int = 100,
+) -> None:
+    flags = {name: ["--config", RECIPES / f"{name}.yaml"] for name in PEERS}
+    for name, _, budget in (entry.partition(":") for entry in preset):
+        flags[f"{name}_{budget}"] = ["--preset", name, "--time-budget", budget]
+    contenders = [
+        Contender(
+            name,
+            runs=[
+                run(data, out / f"{name}_{s}", *own, "--tasks", tasks, "--seed", s) for s in seed
+            ],
+        )
+        for name, own in flags.items()
+    ]
+    print_table(score_table(contenders), "markdown")
+
+    afresh = out / f"resnet50_afresh_{seed[0]}"
+    run(
+        data,
+        afresh,
+        "--config",
+        RECIPES / "resnet50_afresh.yaml",
+        "--tasks",
+        SAMPLED_TASKS,
+        "--seed",
+        seed[0],
+    )
+    sampled, images = (images_drawn(data, count, seed[0]) for count in (SAMPLED_TASKS, tasks))
+    peer_seconds = (
+        read_yaml(afresh / "ingestion/metadata_ingestion")["Meta-test time"] * images / sampled
+    )
+    print(
+        f"\nEmbedding afresh, the peer would take {peer_seconds:.0f} s: timed on {sampled} of {images} images.\n"
+    )
+
+    speeds = [["Run", "Images a second, in the protocol", "Images a second, cold"]]
+    seconds = {"resnet50_afresh": peer_seconds} | {c.name: c.runs[0].seconds for c in contenders}
+    for name, taken in seconds.items():
+        speeds.append(
+            [name, f"{images / taken:.0f}", f"{cold_speed(data, out / f'{name}_{seed[0]}'):.0f}"]
+        )
+    print_table(speeds, "markdown")
+    plot(contenders, peer_seconds, out / "score_against_time.svg")
+
+
+def images_drawn(data: Path, tasks: int, seed: int) -> int:
+    return sum(len(task.rows) for task in draw_protocol_tasks(data, "cross-domain", tasks, seed)[1])
+
+
+def cold_speed(data: Path, folder: Path) -> float:
+    """Whole tasks through the run's learner with its cache off, so that no image counts as seen."""
+    config = load_config(file=folder / "ingestion/model/config.yaml")
+    learner = load_learner(folder / "ingestion/model", config.plugins)
+    learner.place(precision=config.precision, cache_megabytes=0)
+    datasets, tasks = draw_protocol_tasks(data, "cross-domain", 10, seed=0)
+    learner.embedder(pixels(datasets[0], 128, range(8)), learner.members)  # Warms up.
+    images, seconds = 0, 0.0
+    for index in np.random.default_rng(0).permutation(len(tasks)):
+        task = tasks[index]
+        support, query = (
+            pixels(datasets[task.dataset], 128, rows) for rows in (task.support, task.query)
+        )
+        start = time.perf_counter()
+        learner.fit(support, torch.as_tensor(task.support_labels)).predict(query, balanced=True)
+        images, seconds = images + len(task.rows), seconds + time.perf_counter() - start
+        if seconds > COLD_SECONDS:
+            break
+    return images / seconds
+
+
+def plot(contenders: list[Contender], peer_seconds: float, path: Path) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(
+        xscale="log", xlabel="Seconds, start to exit", ylabel="Normalized accuracy (%)"
+    )
+    points = [(c.name, c.runs[0].seconds, c.runs[0]) for c in contenders]
+    for name, seconds, results in [
+        *points,
+        ("resnet50_afresh", peer_seconds, contenders[0].runs[0]),
+    ]:
+        mean, interval = (100 * value for value in results.score())
+        colour = "#7a8494" if name in [*PEERS, "resnet50_afresh"] else "#2563a8"
+        axes.errorbar(seconds, mean, interval, fmt="o", color=colour, lw=1, capsize=2)
+        axes.annotate(
+            name, (seconds, mean), (6, -3), textcoords="offset points", size=8, color=colour
+        )
+    axes.margins(x=0.2)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+
+from metadelta.data.datasets import group_rows
+from metadelta.data.tasks import Span, TaskShape, draw_task
+from metadelta.decoders.kernel import ridge
+from metadelta.ensemble import Ensemble, choose_ensemble, is_clear_gain
+from metadelta.ensemble.stacker import fit_stacker, stack
+from metadelta.features import Features
+
+LABELS = np.repeat(np.arange(12), 20)
+ALL = ["fusion", "weighted_fusion", "stacker", "vote", "best"]
+
+
+def tasks(count, datasets=1):
+    random, shape = np.random.RandomState(0), TaskShape(Span(2, 8), Span(1, 3), 10)
+    return [draw_task(random, group_rows(LABELS), shape, n % datasets) for n in range(count)]
+
+
+def features(noise, seed):
+    random = torch.Generator().manual_seed(seed)
+    centres = torch.randn(12, 24, generator=random)
+    return Features.of(centres[LABELS] + noise * torch.randn(240, 24, generator=random))
+
+
+def test_a_vote_goes_to_the_majority_and_ties_to_the_more_confident():
+    vote = Ensemble("vote", {})
+    assert vote.combine(torch.tensor([[[0.51, 0.49]], [[0.51, 0.49]], [[0, 1.0]]])).argmax() == 0
+    tie = vote.combine(torch.tensor([[[0.6, 0.4]], [[0.1, 0.9]]]))
+    assert tie[0].tolist() == pytest.approx([1.35 / 3, 1.65 / 3])
+
+
+def test_the_stacker_learns_whom_to_trust_for_any_number_of_ways():
+    random = torch.Generator().manual_seed(0)
+
+    def task(ways):
+        truth = torch.randint(ways, (50,), generator=random)
+        timid, *loud = torch.eye(ways)[truth], *(9 * torch.randn(2, 50, ways, generator=random))
+        return torch.stack([timid, *loud]).softmax(2), truth
+
+    coefficients = fit_stacker(*zip(*map(task, (2, 3, 5)), strict=True))
+    answers, truth = task(11)
+    assert stack(answers, coefficients).argmax(1).equal(truth)
+
+
+def test_fusion_stands_among_equals():
+    workers = {name: features(1.5, seed) for seed, name in enumerate("abc")}
+    chosen, scores = choose_ensemble(
+        ALL, dict.fromkeys("abc", 1.0), workers, ridge, tasks(60), True
+    )
+    assert chosen.name == "fusion"
+    assert scores["fusion"] > scores["best"] + 0.05
+
+
+def test_fusion_falls_to_a_clearly_better_outsider():
+    workers = {"a": features(4, 0), "b": features(4, 1), "expert": features(0.3, 2)}
+    chosen, _ = choose_ensemble(ALL, {"a": 1.0, "b": 1.0}, workers, ridge, tasks(60), True)
+    assert chosen.name == "weighted_fusion"
+    assert max(chosen.shares, key=chosen.shares.get) == "expert"
+
+
+@pytest.mark.parametrize(
+    ("gains", "clear"),
+    [
+        ([0.03, 0.04], True),
+        ([0.005, 0.005], False),  # Certain, but a sliver of the errors.
+        ([0.1, -0.01], False),  # At the second data set's cost.
+        ([0.2, 0.2, -0.17, -0.17], False),  # Within the noise.
+    ],
+)
+def test_what_counts_as_a_clear_gain(gains, clear):
+    old = np.full(40, 0.8)
+    assert is_clear_gain(old + np.resize(gains, 40), old, tasks(40, datasets=2)) is clear

@@ -1,0 +1,115 @@
+import itertools
+import threading
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import torch
+
+from metadelta.data.pool import LabelledImages
+from metadelta.devices import find_devices, usable_cores
+from metadelta.ensemble import Ensemble
+from metadelta.errors import MetaDeltaError
+from metadelta.runtime.cluster import LocalCluster, WorkerLost
+from metadelta.runtime.crew import Crew
+from metadelta.runtime.data_manager import BUFFER_BATCHES, DataManager
+from metadelta.runtime.pace import Pace
+
+
+def test_a_slow_worker_neither_starves_the_others_nor_hoards():
+    slow = itertools.count()
+    with DataManager() as data:
+        data.feed({"slow": slow, "quick": itertools.count()})
+        assert [data.take("quick") for _ in range(200)] == list(range(200))
+        assert next(slow) == BUFFER_BATCHES
+
+
+def test_the_data_threads_errors_reach_the_controller():
+    def broken():
+        raise KeyError("the real cause")
+        yield
+
+    with DataManager() as data:
+        with pytest.raises(KeyError, match="the real cause"):
+            data.load(broken(), seconds=9)()
+        data.feed({"worker": broken()})
+        with pytest.raises(KeyError, match="the real cause"):
+            data.take("worker")
+
+
+def test_loading_ends_when_nothing_new_comes():
+    lot = LabelledImages("set", torch.rand(2, 3, 4, 4), torch.arange(2))
+    with DataManager() as data:
+        data.load(itertools.repeat(lot), seconds=999)()
+        assert (data.lots_loaded, data.pool.bytes) == (31, 2 * 48)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"), [(0, ["cpu"] * 4), (3, ["cuda:0", "cuda:1", "cuda:2", "cuda:0"])]
+)
+def test_workers_are_dealt_round_robin_and_take_turns(monkeypatch, gpus, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    cluster, busy, most = LocalCluster(), Counter(), Counter()
+
+    def start(place, sharers):
+        def exchange(*_):
+            busy[place] += 1
+            most[place] = max(most[place], busy[place])
+            time.sleep(0.02)
+            busy[place] -= 1
+            return "done", None
+
+        return SimpleNamespace(exchange=exchange, close=lambda: None)
+
+    monkeypatch.setattr(cluster, "start", start)
+    with Crew(cluster, list("abcd"), patience=lambda: 9) as crew:
+        callers = [threading.Thread(target=crew.call, args=(name, "train")) for name in "abcd"]
+        for step in ("start", "join"):
+            for caller in callers:
+                getattr(caller, step)()
+        assert [place.device for place in crew.places.values()] == expected
+    assert set(most.values()) == {1}
+    assert sum(place.threads for place in most) <= max(usable_cores(), gpus)
+
+
+def test_a_missing_device_is_named():
+    with pytest.raises(MetaDeltaError, match="no device 'cuda:99'"):
+        find_devices(["cuda:99"])
+
+
+def test_workers_that_die_or_hang_are_dismissed():
+    others = set(psutil.Process().children())
+    with Crew(LocalCluster(["cpu"]), ["dead", "hung"], patience=lambda: 1) as crew:
+        dead, hung = sorted(set(psutil.Process().children()) - others, key=lambda p: p.pid)
+        dead.kill()
+        hung.suspend()
+        with pytest.raises(WorkerLost, match="ended with status"):
+            crew.call("dead", "state")
+        with pytest.raises(WorkerLost, match="no answer in 1 s"):
+            crew.call("hung", "embed", bytes(10_000_000))  # More than the pipe holds.
+        assert crew.names == [] and not hung.is_running()
+
+
+@pytest.mark.parametrize(("slowness", "kept"), [(1, ["cheap", "dear"]), (2, ["cheap"])])
+def test_the_dearest_encoder_goes_only_if_the_budget_needs_it(slowness, kept):
+    """100 tasks of 10 new images are planned to take 110 s of 125. The first is slow to start."""
+    clock = SimpleNamespace(left=125.0)
+    embedder = SimpleNamespace(images_embedded=Counter(), seconds=Counter())
+    learner = SimpleNamespace(
+        embedder=embedder, members={}, ensemble=Ensemble("fusion", {"cheap": 1, "dear": 1})
+    )
+    journal = SimpleNamespace(timer=SimpleNamespace(left=lambda: clock.left), note=lambda _: None)
+    pace = Pace(learner, SimpleNamespace(tasks=100, distinct_images=1000), journal)
+    clock.left -= 5
+    for task in range(100):
+        clock.left -= 0.1
+        for name in learner.ensemble.shares:
+            seconds = {"cheap": 0.1, "dear": 0.9}[name] * (slowness if task >= 50 else 1)
+            embedder.images_embedded[name] += 10
+            embedder.seconds[name] += seconds
+            clock.left -= seconds
+        pace.task_done()
+    assert clock.left > 0
+    assert list(learner.ensemble.shares) == kept
