@@ -61,9 +61,7 @@ def main(
     peer_seconds = (
         read_yaml(afresh / "ingestion/metadata_ingestion")["Meta-test time"] * images / sampled
     )
-    print(
-        f"\nEmbedding afresh, the peer would take {peer_seconds:.0f} s: timed on {sampled} of {images} images.\n"
-    )
+    print(f"\nThe peer would take {peer_seconds:.0f} s, timed on {sampled} of {images} images.\n")
 
     speeds = [["Run", "Images a second, in the protocol", "Images a second, cold"]]
     seconds = {"resnet50_afresh": peer_seconds} | {c.name: c.runs[0].seconds for c in contenders}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..errors import MetaDeltaError
 from . import options
 
 
@@ -48,6 +49,8 @@ def run(
     from .progress import progress
     from .tables import print_scores
 
+    if submission and ray:
+        raise MetaDeltaError("--ray runs MetaDelta's own workers, so it cannot run a --submission.")
     settings = load_config(
         preset,
         config,

@@ -39,7 +39,18 @@ _HOST_LIBRARIES = {
     "psutil": "psutil",
     "pyyaml": "yaml",
 }
-_HARNESS_MODULES = ["__init__", "context", "entry", "origin", "interface_2021", "interface_2022"]
+_LEARNERS_LAYERS = ["encoders", "decoders", "training", "ensemble", "learner", "runtime"]
+_LEARNERS_DATA = [
+    "__init__",
+    "datasets",
+    "folders",
+    "pixels",
+    "pool",
+    "protocols",
+    "tables",
+    "tasks",
+]
+_LEARNERS_HARNESS = ["__init__", "context", "entry", "interface_*", "origin"]
 # [size, ways, shots, queries]: 20 images a class is all that Omniglot has.
 _GIN = """\
 DataGenerator.batch_config = None
@@ -68,11 +79,8 @@ def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) ->
         for file in (BUNDLE_CONFIG, BUNDLE_TEST_SIZE):
             archive.write(Path(scratch, file), file)
 
-    add_tree(
-        archive, PACKAGE, BUNDLE_PACKAGE, skip=["cli", "harness", "sample_data", "__main__.py"]
-    )
-    for module in _HARNESS_MODULES:
-        archive.write(PACKAGE / "harness" / f"{module}.py", f"{BUNDLE_PACKAGE}/harness/{module}.py")
+    for file in _learners_modules():
+        archive.write(file, f"{BUNDLE_PACKAGE}/{file.relative_to(PACKAGE).as_posix()}")
     for source in sorted(set(map(_plugin_source, config.plugins))):
         add_tree(archive, source, source.name)
     archive.writestr("model.py", _model_py(config.protocol))
@@ -112,6 +120,14 @@ def check_bundle(path: Path, config: Config) -> Results:
         if outcome.returncode or " was lost " in outcome.stdout:
             raise MetaDeltaError(f"{path} failed its check:\n{outcome.stdout}{outcome.stderr}")
         return Results.load(Path(scratch, "run", "scoring"))
+
+
+def _learners_modules() -> list[Path]:
+    patterns = ["*", *(f"{layer}/*" for layer in _LEARNERS_LAYERS)]
+    patterns += [f"data/{name}" for name in _LEARNERS_DATA]
+    patterns += [f"harness/{name}" for name in _LEARNERS_HARNESS]
+    files = {file for pattern in patterns for file in PACKAGE.glob(f"{pattern}.py")}
+    return sorted(files - {PACKAGE / "__main__.py", PACKAGE / "runtime" / "ray_cluster.py"})
 
 
 def _plugin_source(name: str) -> Path:
