@@ -111,6 +111,17 @@ class Validation:
 
 
 @dataclass(frozen=True)
+class Lifelong:
+    """Few-Shot Lifelong Learning: `fit` trains the encoder, and `add` a small part of it."""
+
+    epochs: Positive = 10  # Of base training.
+    share: Amount = 0.1  # Of each layer's weights, the smallest, that new classes may change.
+    pull: Amount = 5.0  # The weight of the L1 pull to the previous weights.
+    steps: Positive = 30
+    learning_rate: Amount = 1e-4
+
+
+@dataclass(frozen=True)
 class WorkerPlan:
     views: Views
     whitening_images: Count = 0
@@ -150,6 +161,7 @@ class Config:
     devices: tuple[str, ...] = ()  # Empty is every GPU, or the CPU where there is none.
     precision: Precision = "auto"
     cache_megabytes: Count = 1024
+    lifelong: Lifelong | None = None
     plan: Plan | None = None
     provenance: dict[str, Any] = field(default_factory=dict)  # Versions and hardware; not read.
 

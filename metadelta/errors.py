@@ -1,7 +1,7 @@
 """The error that users are meant to read."""
 
 
-class MetaDeltaError(Exception):
+class MetaDeltaError(ValueError):
     """Something that the user can put right. The message names the cause and the fix."""
 
 

@@ -64,8 +64,27 @@ def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
+def require_new(path: Path, overwrite: bool) -> None:
+    """Check, before any long work, that a file may be written here."""
+    if path.is_dir():
+        raise MetaDeltaError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise MetaDeltaError(f"{path} exists. Choose another name, or add --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise MetaDeltaError(f"{path.parent} cannot be written to. Choose another folder.")
+
+
 def dated_name(path: Path) -> Path:
     """A free name beside `path`, with the date and time added."""
     dated = f"{path.name}_{time.strftime('%y-%m-%d-%H-%M-%S')}"
     names = (path.with_name(f"{dated}-{n}" if n else dated) for n in count())
     return next(name for name in names if not name.exists())
+
+
+def saved_learner(folder: Path) -> Path:
+    """Accept the learner's own folder, or that of the run or the ingestion that saved it."""
+    for candidate in (folder, folder / "model", folder / "ingestion" / "model"):
+        if (candidate / "learner.json").is_file():
+            return candidate.resolve()
+    raise MetaDeltaError(f"{folder} holds no saved learner. A run saves one in ingestion/model.")

@@ -13,7 +13,7 @@ LAYERS = [
     {"training", "ensemble"},
     {"learner"},
     {"runtime"},
-    {"harness"},
+    {"harness", "classifier"},
     {"cli"},
     {"__main__"},
 ]
@@ -27,7 +27,8 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 target = (node.module or "__init__").split(".")[0]
-                if HEIGHTS[target] >= HEIGHTS[parts[0]]:
+                # The top __init__ holds the version, and names the public classes lazily.
+                if HEIGHTS[target] >= HEIGHTS[parts[0]] and parts != ("__init__",):
                     upward.append(f"{file.name} imports {target}")
     assert upward == []
 

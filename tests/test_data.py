@@ -1,9 +1,13 @@
 import io
 import json
+import re
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from conftest import SAMPLE
 from hypothesis import given
@@ -16,7 +20,7 @@ from metadelta.data.images import read_image
 from metadelta.data.pixels import fingerprints, to_uint8
 from metadelta.data.pool import LabelledImages, Pool, draw_batches, draw_validation
 from metadelta.data.protocols import PROTOCOLS
-from metadelta.data.tables import read_columns
+from metadelta.data.tables import from_spreadsheet, read_columns, spreadsheet_text
 from metadelta.data.tasks import Span, TaskShape, draw_task, draw_test_tasks
 from metadelta.errors import MetaDeltaError
 
@@ -29,31 +33,68 @@ def saved(image, format="PNG", **options):
     return file.getvalue()
 
 
+def deep_tiff(values, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.dstack([values] * 3), photometric="rgb", **options)
+    return file.getvalue()
+
+
+def deep_png(values):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    chunks = [(b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*parts) for parts in chunks)
+
+
 def turned():
     exif = Image.Exif()
     exif[0x0112] = 6
     return saved(Image.fromarray(np.rot90(GREY)), exif=exif)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        saved(Image.fromarray(GREY)),
-        saved(Image.fromarray(GREY).convert("P")),
-        saved(Image.fromarray(GREY).convert("RGBA")),
-        saved(Image.fromarray(GREY).convert("CMYK"), "TIFF"),
-        saved(Image.fromarray(GREY.astype(np.uint16) * 257)),
-        saved(Image.fromarray(GREY.astype(np.uint16) * 16), "TIFF"),
-        saved(Image.fromarray(GREY / np.float32(255)), "TIFF"),
-        saved(Image.fromarray(np.dstack([GREY * 0, 255 - GREY]))),  # Ink on a clear ground.
-        turned(),
-    ],
-    ids=["grey", "palette", "rgba", "cmyk", "16-bit", "12-bit", "float", "transparent", "exif"],
-)
-def test_every_form_of_an_image_reads_like_the_clean_one(tmp_path, content):
-    (tmp_path / "PHOTO.JPG").write_bytes(content)
+FORMS = {
+    "grey": saved(Image.fromarray(GREY)),
+    "palette": saved(Image.fromarray(GREY).convert("P")),
+    "rgba": saved(Image.fromarray(GREY).convert("RGBA")),
+    "cmyk": saved(Image.fromarray(GREY).convert("CMYK"), "TIFF"),
+    "16-bit": saved(Image.fromarray(GREY.astype(np.uint16) * 257)),
+    "12-bit": saved(Image.fromarray(GREY.astype(np.uint16) * 16), "TIFF"),
+    "16-bit colour png": deep_png(GREY.astype(np.uint16) * 257),
+    "12-bit colour png": deep_png(GREY.astype(np.uint16) * 16),
+    "12-bit colour tiff": deep_tiff(GREY.astype(np.uint16) * 16),
+    "12-bit colour tiff, packed": deep_tiff(GREY.astype(np.uint16) * 16, compression="zlib"),
+    "12-bit colour tiff, big-endian": deep_tiff(GREY.astype(np.uint16) * 16, byteorder=">"),
+    "float": saved(Image.fromarray(GREY / np.float32(255)), "TIFF"),
+    "ink on a clear ground": saved(Image.fromarray(np.dstack([GREY * 0, 255 - GREY]))),
+    "webp": saved(Image.fromarray(GREY), "WEBP", lossless=True),
+    "bmp": saved(Image.fromarray(GREY), "BMP"),
+    "heic": saved(Image.fromarray(GREY).convert("RGB"), "HEIF", quality=-1),
+    "exif": turned(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_an_image_reads_like_the_clean_one(tmp_path, form):
+    (tmp_path / "PHOTO.JPG").write_bytes(FORMS[form])
     clean = np.asarray(Image.fromarray(GREY).resize((16, 16), Image.Resampling.BILINEAR))
     assert np.abs(read_image(tmp_path / "PHOTO.JPG", 16) - clean.astype(int)).max() <= 1
+
+
+def test_one_bit_images_are_resized_in_grey():
+    bits = Image.fromarray(GREY > 100)
+    assert (read_image(saved(bits), 16) == read_image(bits.convert("RGB"), 16)).all()
+
+
+@given(st.text("'=+-@1.a", max_size=5))
+def test_text_for_a_spreadsheet_is_no_formula_and_comes_back_whole(text):
+    cell = spreadsheet_text(text)
+    assert from_spreadsheet(cell) == text
+    assert not re.match(r"[=+@]|-.*[^\d.]", cell)
 
 
 def test_broken_and_huge_images_are_named(tmp_path, monkeypatch):

@@ -23,12 +23,12 @@ import os, torch
 class Pixels(torch.nn.Module):
     def __init__(self, fatal=False):
         super().__init__()
-        self.gain, self.fatal = torch.nn.Parameter(torch.ones(1)), fatal
+        self.norm, self.fatal = torch.nn.GroupNorm(1, 3), fatal
 
     def forward(self, images):
         if self.fatal and self.training:
             os._exit(9)
-        return images * self.gain
+        return self.norm(images)
 
 def doomed():
     return Pixels(fatal=True)

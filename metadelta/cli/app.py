@@ -5,6 +5,8 @@ import typer
 from .bundle import bundle, competition
 from .compare import compare
 from .data import data
+from .photos import add, evaluate, fit
+from .predict import predict
 from .run import run
 
 app = typer.Typer(
@@ -13,8 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run)
-app.command()(compare)
-app.command()(bundle)
-app.command()(competition)
-app.add_typer(data, name="data")
+for command in (fit, predict, evaluate, add):
+    app.command(rich_help_panel="Your own images")(command)
+for challenge_command in (run, compare, bundle, competition):
+    app.command(rich_help_panel="Challenges")(challenge_command)
+app.add_typer(data, name="data", rich_help_panel="Challenges")

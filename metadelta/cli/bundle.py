@@ -9,7 +9,6 @@ from typer import Argument, Option
 from . import options
 
 Out = Annotated[Path, Option(help="The zip to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the zip if it exists.")]
 
 
 def bundle(
@@ -30,7 +29,7 @@ def bundle(
         Path | None, Option(help="Take the two figures above from this data folder.")
     ] = None,
     check: Annotated[bool, Option(help="Try the zip on the sample data.")] = True,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Pack MetaDelta, with its weights, as a challenge submission."""
     from ..config import load_config
@@ -71,7 +70,7 @@ def competition(
     protocol: options.Protocol = None,
     tasks: options.Tasks = None,
     seed: options.Seed = None,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Pack the harness and a data folder as a Codabench competition."""
     from ..config import load_config

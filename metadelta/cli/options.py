@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-Preset = Annotated[str | None, Option(help="default, fast, large or paper.", metavar="NAME")]
+Preset = Annotated[str | None, Option(help="default, fast, large, paper or fsll.", metavar="NAME")]
 ConfigFile = Annotated[
     Path | None, Option(help="A YAML config. It can extend a preset, or be a run's saved config.")
 ]
@@ -27,3 +27,9 @@ Tasks = Annotated[
     int | None, Option(help="Tasks for each test data set.", show_default="the protocol's")
 ]
 Seed = Annotated[int | None, Option(help="Seeds the tasks and the training.", show_default="93")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+ModelFile = Annotated[Path, Argument(help="A model file from 'metadelta fit'.")]
+Trust = Annotated[
+    list[str] | None,
+    Option(help="Allow the model to run this encoder of your own.", metavar="MODULE:NAME"),
+]

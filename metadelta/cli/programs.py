@@ -10,9 +10,10 @@ from rich.console import Console
 from ..config import load_config
 from ..data.datasets import shipped
 from ..data.protocols import PROTOCOLS
+from ..files import saved_learner
 from ..harness.ingestion import ingest
 from ..harness.job import Ingestion
-from ..harness.pipeline import saved_learner, submission_options
+from ..harness.pipeline import submission_options
 from ..harness.scoring import PAGE, Scoring, score
 from ..harness.submissions import METADELTA
 from ..processes import process_start_time

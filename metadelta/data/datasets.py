@@ -37,9 +37,7 @@ class Dataset:
     @classmethod
     def of(cls, name: str, examples: Sequence[tuple[Path, str]]) -> "Dataset":
         ids: dict[str, int] = {}
-        labels = [
-            ids.setdefault(unicodedata.normalize("NFC", label), len(ids)) for _, label in examples
-        ]
+        labels = [ids.setdefault(label, len(ids)) for _, label in examples]
         return cls(name, [file for file, _ in examples], np.array(labels, np.int64), list(ids))
 
     @cached_property
@@ -72,7 +70,13 @@ def read_split(root: Path, split: str) -> list[Dataset]:
             f"{root / SPLITS_FILE} is missing. It must list the data sets, as in "
             '{"meta-train": ["A", "B"], "meta-test": ["C"]}.'
         )
-    examples = split_classes(read_class_folders(root))[SPLITS.index(split)]
+    examples = read_class_folders(root)
+    if len({label for _, label in examples}) < 2:
+        raise MetaDeltaError(
+            f"{root} is neither in the challenge layout, with {SPLITS_FILE}, "
+            "nor a folder of two or more class folders with images."
+        )
+    examples = split_classes(examples)[SPLITS.index(split)]
     return [Dataset.of(f"{root.resolve().name} ({split})", examples)] if examples else []
 
 
@@ -122,7 +126,7 @@ def read_examples(table: Path, columns: Sequence[str], images: Path) -> list[tup
         raise MetaDeltaError(
             f"{table} lists some images more than once. Keep one row each:{listing(repeated)}"
         )
-    return [(images / name, label) for name, label in rows]
+    return [(images / name, unicodedata.normalize("NFC", label)) for name, label in rows]
 
 
 def require_files(datasets: Sequence[Dataset]) -> None:

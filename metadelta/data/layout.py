@@ -10,6 +10,7 @@ from ..errors import MetaDeltaError, listing
 from ..files import write_json
 from .datasets import SPLITS_FILE
 from .images import Picture, upright_rgb
+from .tables import spreadsheet_text
 
 LONGEST_SIDE = 512
 
@@ -31,7 +32,7 @@ def write_dataset(
         image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         name = f"{number:05d}{suffix}"
         image.save(folder / "images" / name, quality=90, compress_level=1, icc_profile=None)
-        return [name, label]
+        return [name, spreadsheet_text(label)]
 
     with ThreadPoolExecutor() as threads:
         rows = list(threads.map(write, count(), examples))

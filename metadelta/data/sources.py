@@ -39,7 +39,9 @@ def read_source(path: Path, columns: tuple[str, str] = ("file", "label")) -> Sou
             ],
         )
     if path.is_dir():
-        return Source(name, [*read_class_folders(path)])
+        if not (examples := read_class_folders(path)):
+            raise MetaDeltaError(f"{path} has no class folders with images in them.")
+        return Source(name, [*examples])
     if path.suffix.lower() == ".npz":
         return Source(name, list(_archive(path)))
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):

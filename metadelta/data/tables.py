@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -11,9 +12,16 @@ from ..files import read_text
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_FORMULA = re.compile(r"'*(?!-?[\d.]+\Z)[=+@\t\r-]")
 
 
-def read_columns(path: Path, names: Sequence[str]) -> list[tuple[str, ...]]:
+class NoSuchColumns(MetaDeltaError):
+    pass
+
+
+def read_columns(
+    path: Path, names: Sequence[str], may_be_empty: Sequence[str] = ()
+) -> list[tuple[str, ...]]:
     """Return the named columns as text, a tuple a row.
 
     The header is the first line that holds all the names, which also settles the separator.
@@ -25,13 +33,22 @@ def read_columns(path: Path, names: Sequence[str]) -> list[tuple[str, ...]]:
             for header in islice(reader, _LINES_ABOVE_HEADER):
                 if columns := _find_columns(header, names):
                     lines = [(reader.line_num, row) for row in reader]
-                    return _pick(path, header, columns, lines)
+                    optional = [columns[names.index(name)] for name in may_be_empty]
+                    return _pick(path, header, columns, optional, lines)
         except csv.Error as error:
             raise MetaDeltaError(f"{path}, line {reader.line_num}: {error}.") from error
-    raise MetaDeltaError(
+    raise NoSuchColumns(
         f"{path} has no header with the columns {' and '.join(map(repr, names))}. "
         f"Its first line is {text.strip().partition(chr(10))[0][:200]!r}."
     )
+
+
+def has_columns(path: Path, names: Sequence[str]) -> bool:
+    try:
+        read_columns(path, names, may_be_empty=names)
+    except NoSuchColumns:
+        return False
+    return True
 
 
 def _plain(name: str) -> str:
@@ -47,7 +64,11 @@ def _find_columns(header: list[str], names: Sequence[str]) -> list[int]:
 
 
 def _pick(
-    path: Path, header: list[str], columns: list[int], lines: list[tuple[int, list[str]]]
+    path: Path,
+    header: list[str],
+    columns: list[int],
+    optional: list[int],
+    lines: list[tuple[int, list[str]]],
 ) -> list[tuple[str, ...]]:
     rows = []
     for number, row in lines:
@@ -60,15 +81,20 @@ def _pick(
                 "Put quotes around a value that holds the separator."
             )
         for column in columns:
-            if not cells[column]:
+            if not cells[column] and column not in optional:
                 raise MetaDeltaError(
                     f"{path}, line {number}: {header[column].strip()} is empty. "
                     "Fill it in or delete the line."
                 )
-        rows.append(tuple(cells[column] for column in columns))
+        rows.append(tuple(from_spreadsheet(cells[column]) for column in columns))
     return rows
 
 
 def spreadsheet_text(text: str) -> str:
     """Mark text that a spreadsheet would otherwise run as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_spreadsheet(cell: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

@@ -104,10 +104,11 @@ def require_room(dataset: Dataset, shape: TaskShape, exact: bool = False) -> Non
             f"Tasks need {ways} classes, but {dataset.name} has {len(dataset.class_names)}."
         )
     sizes = np.bincount(dataset.labels)
+    smallest = dataset.class_names[int(sizes.argmin())]
     if sizes.min() < shots + shape.queries:
         raise MetaDeltaError(
             f"Tasks need {shots + shape.queries} images a class ({shots} to learn from and "
-            f"{shape.queries} to test on), but {dataset.class_names[sizes.argmin()]!r} in "
+            f"{shape.queries} to test on), but {smallest!r} in "
             f"{dataset.name} has {sizes.min()}. Add images or leave the class out."
         )
 

@@ -1,5 +1,7 @@
 """Kernel ridge regression on several blocks of features: inductive, and with self-training."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -21,8 +23,8 @@ def ridge(
     sharpness: float = 10.0,
 ) -> Tensor:
     """Regress centred one-hot targets on the support set. No query affects another."""
-    vectors = centred(Features.stack([support, query]), len(support))
-    known, unknown = vectors.split([len(support), len(query)])
+    centre = centre_of(support)
+    known, unknown = centred(support, centre), centred(query, centre)
     scores = unknown @ (known.T @ _coefficients(known @ known.T, labels, penalty))
     return torch.softmax(sharpness * scores, dim=1)
 
@@ -38,7 +40,7 @@ def self_training(
     sharpness: float = 3.0,
 ) -> Tensor:
     """Refine the queries' soft labels by regression on the whole task."""
-    vectors = centred(Features.stack([support, query]), len(support), even_channels=True)
+    vectors = centred(Features.stack([support, query]), centre_of(support), even_channels=True)
     return refine(vectors @ vectors.T, labels, balanced, penalty, rounds, sharpness)
 
 
@@ -51,34 +53,49 @@ def refine(
     to be were it left out. So no query ever votes for itself.
     """
     shown = len(labels)
+    first = kernel[shown:, :shown] @ _coefficients(kernel[:shown, :shown], labels, penalty)
+    inverse = torch.cholesky_inverse(_factor(kernel, penalty))
+    influence = inverse[shown:] / inverse.diagonal()[shown:, None]
+    return self_train(
+        first, lambda z: z[shown:] - influence @ z, labels, balanced, rounds, sharpness
+    )
+
+
+def self_train(
+    first_scores: Tensor,
+    left_out: Callable[[Tensor], Tensor],
+    labels: Tensor,
+    balanced: bool,
+    rounds: int,
+    sharpness: float,
+) -> Tensor:
+    """`left_out` predicts each query from the targets of all the other rows."""
 
     def probabilities(scores: Tensor) -> Tensor:
         soft = torch.softmax(sharpness * scores, dim=1)
         return _equal_totals(soft) if balanced else soft
 
-    scores = _standardised(
-        kernel[shown:, :shown] @ _coefficients(kernel[:shown, :shown], labels, penalty)
-    )
-    inverse = torch.cholesky_inverse(_factor(kernel, penalty))
-    influence = inverse[shown:] / inverse.diagonal()[shown:, None]
+    scores = _standardised(first_scores)
     for _ in range(rounds):
         targets = torch.cat([membership(labels), probabilities(scores)])
-        targets -= targets.mean(0)
-        scores = (scores + _standardised(targets[shown:] - influence @ targets)) / 2
+        scores = (scores + _standardised(left_out(targets - targets.mean(0)))) / 2
     return probabilities(scores)
 
 
-def centred(features: Features, shown: int, even_channels: bool = False) -> Tensor:
-    """Vectors whose dot products are the weighted mean of the blocks' cosines.
+def centre_of(support: Features) -> tuple[Tensor, ...]:
+    """Only the support set counts: the queries would lean towards their commonest class."""
+    return tuple(F.normalize(block.float()).mean(0) for block in support.blocks)
 
-    Blocks are centred on the support set, the first `shown` rows: the mean of all rows would lean
-    towards a class with many queries. `even_channels` scales each channel by its spread in this
-    task, since those that were loud in pretraining need not be the telling ones here.
+
+def centred(features: Features, centre: tuple[Tensor, ...], even_channels: bool = False) -> Tensor:
+    """Vectors whose dot products are the weighted mean of the blocks' cosines about a centre.
+
+    `even_channels` scales each channel by its spread over these images, since those that were
+    loud in pretraining need not be the telling ones here.
     """
     parts = []
-    for block, weight in zip(features.blocks, features.weights, strict=True):
-        unit = F.normalize(block)
-        unit -= unit[:shown].mean(0)
+    for block, middle, weight in zip(features.blocks, centre, features.weights, strict=True):
+        unit = F.normalize(block.float()).sub_(middle)
         if even_channels:
             spread = unit.square().mean(0).sqrt()
             unit /= spread + _SPREAD_FLOOR * spread.mean() + _TINY

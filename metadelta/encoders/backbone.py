@@ -66,7 +66,7 @@ class Backbone(nn.Module):
         blocks = {"final": self.model.forward_head(last, pre_logits=True)}
         for block, (pooling, depth) in self._taps.items():
             output = outputs[depths.index(depth)]
-            feature_map, tokens = output if self._has_token else (output, None)
+            feature_map, tokens = output if self._has_token else (output, output)
             blocks[block] = (
                 tokens[:, 0] if pooling == "token" else POOLINGS[pooling](feature_map.float())
             )
@@ -84,7 +84,7 @@ class Backbone(nn.Module):
         return pooling, int(depth)
 
 
-def _create(name: str, pretrained: bool, file: str | None) -> nn.Module:
+def _create(name: str, pretrained: bool, file: str | None) -> Any:
     if not timm.is_model(name):
         raise MetaDeltaError(
             f"Unknown encoder {name!r}. Use a name from timm.list_models(), conv4, or module:name."

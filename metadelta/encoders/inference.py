@@ -32,7 +32,7 @@ class FrozenEncoder:
                 # half as fast.
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
-        self._batch = ShrinkingBatch(BATCH_SIZES[self._device.type])
+        self.batch = ShrinkingBatch(BATCH_SIZES[self._device.type])
 
     @torch.no_grad()
     def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
@@ -41,4 +41,4 @@ class FrozenEncoder:
             with mixed_precision(self._device, self._autocast):
                 return Features.stack([self._encoder.features(batch, views) for batch in batches])
 
-        return self._batch.run(embed).to("cpu")
+        return self.batch.run(embed).to("cpu")

@@ -11,9 +11,12 @@ from ..errors import MetaDeltaError
 from ..files import atomic
 
 
-def save_weights(state: Mapping[str, Tensor], path: Path) -> None:
+def save_weights(
+    state: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
     with atomic(path) as scratch:
-        scratch.write_bytes(save({key: value.cpu().contiguous() for key, value in state.items()}))
+        tensors = {key: value.cpu().contiguous() for key, value in state.items()}
+        scratch.write_bytes(save(tensors, metadata))
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:

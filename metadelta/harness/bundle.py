@@ -79,8 +79,8 @@ def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) ->
         for file in (BUNDLE_CONFIG, BUNDLE_TEST_SIZE):
             archive.write(Path(scratch, file), file)
 
-    for file in _learners_modules():
-        archive.write(file, f"{BUNDLE_PACKAGE}/{file.relative_to(PACKAGE).as_posix()}")
+    for module in _learners_modules():
+        archive.write(module, f"{BUNDLE_PACKAGE}/{module.relative_to(PACKAGE).as_posix()}")
     for source in sorted(set(map(_plugin_source, config.plugins))):
         add_tree(archive, source, source.name)
     archive.writestr("model.py", _model_py(config.protocol))

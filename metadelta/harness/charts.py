@@ -55,7 +55,9 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 def _svg(axes: Axes) -> str:
     text = io.StringIO()
-    axes.figure.savefig(
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    figure.savefig(
         text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    )  # type: ignore[union-attr]
+    )
     return text.getvalue()[text.getvalue().index("<svg") :]

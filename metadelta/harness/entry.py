@@ -5,12 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..config import Config
 from ..data.pool import LabelledImages
-from ..devices import compute_threads
 from ..learner import Learner, Predictor, load_learner, save_learner
 from ..learner.storage import MANIFEST
 from ..runtime.cluster import Cluster, LocalCluster
@@ -108,7 +106,6 @@ def _cluster(config: Config, ray_address: str | None) -> Cluster:
 
 
 def _load(folder: Path, config: Config) -> Learner:
-    torch.set_num_threads(compute_threads())
     learner = load_learner(folder, trusted=config.plugins)
     return learner.place(config.devices, config.precision, config.cache_megabytes)
 

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import MetaDeltaError
-from ..files import atomic
+from ..files import atomic, require_new
 
 PACKAGE = Path(__file__).parents[1]
 
 
 @contextmanager
 def new_zip(path: Path, overwrite: bool) -> Iterator[zipfile.ZipFile]:
-    if path.exists() and not overwrite:
-        raise MetaDeltaError(f"{path} exists. Choose another name, or add --overwrite.")
+    require_new(path, overwrite)
     with (
         atomic(path) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,

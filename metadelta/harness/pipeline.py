@@ -8,8 +8,7 @@ from typing import Any
 from ..config import Config
 from ..data.datasets import read_split
 from ..data.protocols import PROTOCOLS
-from ..errors import MetaDeltaError
-from ..files import dated_name
+from ..files import dated_name, saved_learner
 from ..schema import plain
 from .ingestion import Status, ingest
 from .job import Ingestion
@@ -61,14 +60,6 @@ def submission_options(
     """The user's choices, as the run context offers them."""
     options = {"config": config and plain(config), "learner": learner and str(learner), "ray": ray}
     return {key: value for key, value in options.items() if value}
-
-
-def saved_learner(folder: Path) -> Path:
-    """Accept the learner's own folder, or that of the run or the ingestion that saved it."""
-    for candidate in (folder, folder / "model", folder / "ingestion" / "model"):
-        if (candidate / "learner.json").is_file():
-            return candidate.resolve()
-    raise MetaDeltaError(f"{folder} holds no saved learner. A run saves one in ingestion/model.")
 
 
 def _keep_earlier_run(out: Path, inputs: list[Path]) -> None:

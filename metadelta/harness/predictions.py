@@ -24,9 +24,10 @@ def read_predictions(path: Path, task: TaskRows) -> np.ndarray:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # An empty file is refused below.
-            return checked(np.loadtxt(path), task, str(path))
+            answer = np.loadtxt(path)
     except (OSError, ValueError) as error:
         raise MetaDeltaError(f"Cannot read the predictions in {path}: {error}") from error
+    return checked(answer, task, str(path))
 
 
 def checked(answer: Any, task: TaskRows, source: str) -> np.ndarray:

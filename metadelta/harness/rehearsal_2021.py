@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .generators import Task
@@ -57,7 +58,7 @@ def _episodes(tasks: Iterator[Task], for_validation: bool) -> Iterator[Any]:
             continue
         episode: list[np.ndarray] = []
         for images, _, classes in (task.support_set, task.query_set):
-            rows = np.isin(classes.numpy(), kept)
+            rows = torch.isin(classes, torch.tensor(kept))
             own = classes[rows].tolist()
             class_ids = [ids.setdefault((task.dataset, c), len(ids)) for c in own]
             episode += [

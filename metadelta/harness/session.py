@@ -98,6 +98,6 @@ def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> An
 
 def _explain(error: Exception) -> str:
     # By name, since a bundle has a copy of the class in its private package.
-    if type(error).__name__ == MetaDeltaError.__name__:
+    if MetaDeltaError.__name__ in (kind.__name__ for kind in type(error).__mro__):
         return str(error)
     return "The submission raised an error:\n" + "".join(traceback.format_exception(error)).strip()

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..config import DecoderConfig, Precision
 from ..data.pixels import to_uint8
 from ..decoders import build_decoder
-from ..devices import find_devices
+from ..devices import compute_threads, find_devices
 from ..encoders import FrozenEncoder
 from ..ensemble import Ensemble
 from ..features import Features
@@ -38,6 +38,7 @@ class Learner:
     ) -> "Learner":
         """Say where to compute. `engines` embed in place of this machine's devices."""
         devices = find_devices(devices)
+        torch.set_num_threads(compute_threads())
         engines = engines or [local_engine(self.members, device, precision) for device in devices]
         self.device, self.precision = torch.device(devices[0]), precision
         self.embedder = Embedder(self.members, engines, cache_megabytes * 2**20)

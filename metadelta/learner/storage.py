@@ -1,8 +1,11 @@
 """The saved learner: a folder with `learner.json` and a safetensors file for each member."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from ..config import DecoderConfig, Views, WorkerConfig
 from ..encoders import build_encoder
@@ -37,42 +40,60 @@ class _Manifest:
 
 
 def save_learner(learner: Learner, folder: Path) -> None:
+    manifest, states = describe_learner(learner)
     # The manifest goes first and comes back last, so it never describes the wrong weights.
     (folder / MANIFEST).unlink(missing_ok=True)
-    members = {}
-    for name in learner.ensemble.shares:
-        member = learner.members[name]
-        whitening = {f"{_WHITENING}{i}": matrix for i, matrix in enumerate(member.whitening)}
-        save_weights(member.encoder.state_dict() | whitening, folder / f"{name}.safetensors")
-        members[name] = _SavedMember(member.config, member.views, member.adapts)
-    manifest = _Manifest(FORMAT_VERSION, members, learner.ensemble, learner.decoder)
-    write_json(folder / MANIFEST, plain(manifest))
+    for name, state in states.items():
+        save_weights(state, folder / f"{name}.safetensors")
+    write_json(folder / MANIFEST, manifest)
 
 
 def load_learner(folder: Path, trusted: Collection[str] = ()) -> Learner:
     """Loading runs no code that the files name, unless `trusted` lists it as `module:name`."""
     path = folder / MANIFEST
-    if not path.is_file():
-        raise MetaDeltaError(
-            f"{folder} holds no {MANIFEST}. A run saves its learner in ingestion/model."
-        )
-    raw = read_json(path)
-    if (version := raw.get("format_version")) != FORMAT_VERSION:
-        raise MetaDeltaError(
-            f"{path} has format version {version}, and this MetaDelta reads {FORMAT_VERSION}. "
-            "Upgrade MetaDelta."
-        )
-    manifest = parse(_Manifest, raw, str(path))
+    return restore_learner(
+        read_json(path), lambda name: load_weights(folder / f"{name}.safetensors"), path, trusted
+    )
+
+
+def describe_learner(learner: Learner) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
+    """Return the manifest, and each member's tensors."""
+    members, states = {}, {}
+    for name in learner.ensemble.shares:
+        member = learner.members[name]
+        whitening = {f"{_WHITENING}{i}": matrix for i, matrix in enumerate(member.whitening)}
+        states[name] = member.encoder.state_dict() | whitening
+        members[name] = _SavedMember(member.config, member.views, member.adapts)
+    return plain(_Manifest(FORMAT_VERSION, members, learner.ensemble, learner.decoder)), states
+
+
+def restore_learner(
+    raw: dict[str, Any],
+    state_of: Callable[[str], dict[str, Tensor]],
+    source: Path,
+    trusted: Collection[str],
+) -> Learner:
+    require_version(raw, FORMAT_VERSION, source)
+    manifest = parse(_Manifest, raw, str(source))
     for name in [manifest.decoder.name, *(m.config.encoder for m in manifest.members.values())]:
         if is_plugin(name) and name not in trusted:
             raise MetaDeltaError(
-                f"{path} needs the code {name!r}. If you trust it, pass a config that names it."
+                f"{source} needs the code {name!r}. If you trust that code, name it: "
+                "in the --config for a learner, or with --trust for a model."
             )
     members = {}
     for name, saved in manifest.members.items():
-        state = load_weights(folder / f"{name}.safetensors")
+        state = state_of(name)
         blocks = sum(key.startswith(_WHITENING) for key in state)
         whitening = tuple(state.pop(f"{_WHITENING}{i}") for i in range(blocks))
         encoder = build_encoder(saved.config, state=state)
         members[name] = Member(saved.config, encoder, saved.views, whitening, saved.adapts)
     return Learner(members, manifest.ensemble, manifest.decoder)
+
+
+def require_version(manifest: dict[str, Any], newest: int, source: Path) -> None:
+    if (version := manifest.get("format_version")) != newest:
+        raise MetaDeltaError(
+            f"{source} has format version {version}, and this MetaDelta reads {newest}. "
+            "Upgrade MetaDelta."
+        )

@@ -205,7 +205,8 @@ class Controller:
         # A network from scratch has to earn its place on validation.
         pretrained = {name: member for name, member in members.items() if member.config.pretrained}
         shares = {name: member.config.weight for name, member in (pretrained or members).items()}
-        ensemble, accuracies = Ensemble("fusion", shares), {}
+        ensemble = Ensemble("fusion", shares)
+        accuracies: dict[str, float] = {}
         if validation and len(features) > 1 and set(shares) <= set(features):
             device = find_devices(self.config.devices)[0]
             ensemble, accuracies = choose_ensemble(

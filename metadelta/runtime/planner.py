@@ -29,6 +29,15 @@ _WHITENING_SHARE = 0.4  # Of the spare time.
 _FEWEST_WHITENING_IMAGES = 300
 
 
+class BudgetTooSmall(MetaDeltaError):
+    def __init__(self, tasks: int, seconds: int) -> None:
+        super().__init__(
+            f"The time budget is too small to answer {tasks} tasks here, even with the cheapest "
+            f"encoder alone. Add {seconds} s or more, or ask for fewer tasks."
+        )
+        self.seconds = seconds
+
+
 @dataclass
 class Planner:
     workers: Mapping[str, WorkerConfig]
@@ -82,11 +91,7 @@ class Planner:
         self._views[cheapest] = self.workers[cheapest].levels[0]
         # Better to try with no margin than to refuse what may well fit.
         if (shortfall := self._closing() + _SAVING_SECONDS - self.seconds_left()) > 0:
-            raise MetaDeltaError(
-                f"The time budget is too small to answer {self.workload.tasks} tasks here, even "
-                f"with the cheapest encoder alone. Add {math.ceil(shortfall * 1.3 + 5)} s or more, "
-                "or ask for fewer tasks."
-            )
+            raise BudgetTooSmall(self.workload.tasks, math.ceil(shortfall * 1.3 + 5))
         for name in others:
             self._try_views(name, self.workers[name].levels[0])
 

@@ -1,10 +1,7 @@
 """A meta-learner. It lives in a process of its own, and does what the controller calls for."""
 
 import copy
-import statistics
-import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +13,6 @@ from ..data.pool import Batch
 from ..data.tasks import TaskRows
 from ..decoders import build_decoder
 from ..encoders import Encoder, FrozenEncoder, build_encoder
-from ..encoders.inference import BATCH_SIZES
 from ..ensemble import predict_tasks
 from ..errors import MetaDeltaError
 from ..features import Features
@@ -26,9 +22,7 @@ from ..processes import Channel
 from ..training.adaptation import adapt
 from ..training.loop import Trainer
 from ..training.whitening import fit_whitening
-
-_TIMING_SECONDS = 0.7
-_MOST_TIMINGS = 8
+from .stopwatch import noise, seconds, time_embedding
 
 
 class Worker:
@@ -98,25 +92,25 @@ class Worker:
 
     def time_embedding(self, image_size: int, view: View) -> tuple[float, Features]:
         """Return the seconds an image, and one image's features."""
-        images = _noise(BATCH_SIZES[self._device.type], image_size)
-        sample = self.embed(images[:1], (view,))
-        return _seconds(lambda: self.embed(images, (view,))) / len(images), sample
+        sample = self.embed(noise(1, image_size), (view,))
+        assert self._frozen
+        return time_embedding(self._frozen, image_size, view), sample
 
     def time_training(self, image_size: int, view: View) -> float:
         """Return the seconds a batch."""
         settings = self._config.training
         labels = torch.arange(settings.classes).repeat_interleave(settings.images)
-        batch = Batch(_noise(len(labels), image_size), labels)
+        batch = Batch(noise(len(labels), image_size), labels)
         trainer = self._new_trainer(copy.deepcopy(self._encoder), view, settings.classes, batches=1)
         trainer.step(batch)
-        return _seconds(lambda: trainer.step(batch))
+        return seconds(lambda: trainer.step(batch))
 
     def time_adaptation(self, image_size: int, view: View) -> float:
         """Return the seconds a task."""
         settings = self._config.adaptation
-        images, labels = _noise(4, image_size), torch.arange(4)
+        images, labels = noise(4, image_size), torch.arange(4)
         where = self._device, self._precision
-        return _seconds(lambda: adapt(self._encoder, images, labels, settings, view, *where))
+        return seconds(lambda: adapt(self._encoder, images, labels, settings, view, *where))
 
     def _new_trainer(self, encoder: Encoder, view: View, classes: int, batches: int) -> Trainer:
         return Trainer(
@@ -137,18 +131,3 @@ def serve(channel: Channel) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             channel.send(worker.handle(*channel.receive()))
-
-
-def _noise(count: int, size: int) -> Tensor:
-    random = torch.Generator().manual_seed(0)
-    return torch.randint(256, (count, 3, size, size), dtype=torch.uint8, generator=random)
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    """Time work, repeating it if it is brief. The first try pays for one-off set-up."""
-    timings: list[float] = []
-    while sum(timings) < _TIMING_SECONDS and len(timings) < _MOST_TIMINGS:
-        start = time.perf_counter()
-        work()
-        timings.append(time.perf_counter() - start)
-    return statistics.median(timings[1:] or timings)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..config import Adaptation, Precision, Training, View
 from ..data.pool import draw_batches
 from ..encoders import Encoder
+from ..errors import MetaDeltaError
 from .loop import Trainer
 
 _NORMALISATIONS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
@@ -28,6 +29,9 @@ def adapt(
     Every class is drawn at least twice, each time distorted anew, so one shot is enough.
     """
     adapted = copy.deepcopy(encoder)
+    modules = [m for m in adapted.last_stages(settings.stages) if isinstance(m, _NORMALISATIONS)]
+    if not modules:
+        raise MetaDeltaError("An encoder has no normalisation layer to adapt. Set its steps to 0.")
     classes = [list(images[labels == label]) for label in labels.unique()]
     trainer = Trainer(
         adapted,
@@ -38,11 +42,9 @@ def adapt(
         device=device,
         precision=precision,
         seed=0,
-        modules=[m for m in adapted.last_stages(settings.stages) if isinstance(m, _NORMALISATIONS)],
+        modules=modules,
         update_statistics=False,
     )
     each = max(2, settings.images // len(classes))
-    batches = draw_batches(classes, max(2, settings.images // each), each, seed=[0])
-    for _ in range(settings.steps):
-        trainer.step(next(batches))
+    trainer.run(draw_batches(classes, max(2, settings.images // each), each, seed=[0]))
     return adapted

@@ -1,7 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
 from ..encoders import Encoder
 from ..plugins import resolve
 from .augment import augment
-from .objectives import OBJECTIVES
+from .objectives import OBJECTIVES, Objective
 
 _FEWEST_STEPS = 200
 _WARM_UP_SHARE = 0.1
@@ -38,6 +39,7 @@ class Trainer:
         seed: int,
         modules: Sequence[nn.Module] | None = None,
         update_statistics: bool = True,
+        objective: Objective | None = None,
     ) -> None:
         self._encoder = encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._settings, self._view = settings, view
@@ -55,8 +57,11 @@ class Trainer:
         for module in modules:
             module.training = update_statistics
         weights = [p.requires_grad_() for module in modules for p in module.parameters(False)]
-        objective = resolve("objective", settings.objective, OBJECTIVES)
-        self._objective = objective(width, classes, settings).to(device)
+        if objective is None:
+            objective = resolve("objective", settings.objective, OBJECTIVES)(
+                width, classes, settings
+            )
+        self._objective = objective.to(device)
         heads = list(self._objective.parameters())
         self._parameters = weights + heads
         self._rates = (settings.learning_rate, settings.head_learning_rate)
@@ -76,6 +81,14 @@ class Trainer:
         if self._done % self._accumulate == 0:
             self._update()
         return loss
+
+    def run(self, batches: Iterator[Batch], seconds: float = math.inf) -> None:
+        """Take all the steps. If time is short the schedule shrinks, so that it still runs out."""
+        start, planned = time.monotonic(), self._batches
+        while self._done < self._batches:
+            self.step(next(batches))
+            if self._done > 1:
+                self._batches = int(min(planned, self._done * seconds / (time.monotonic() - start)))
 
     def _backward(self, images: Tensor, targets: Tensor, chunk_size: int) -> float:
         total = torch.zeros((), device=self._device)

@@ -1,0 +1,137 @@
+"""The classifier for one's own images: accuracy, calibration, lifelong learning and speed."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+import typer
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from metadelta import FewShotClassifier
+from metadelta.classifier.evaluation import Evaluation
+from metadelta.classifier.examples import Examples
+from metadelta.classifier.head import fit_head
+from metadelta.cli.tables import print_table
+from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.metrics import mean_and_interval, task_metrics
+
+app = typer.Typer(help=__doc__)
+
+
+@app.command()
+def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93) -> None:
+    """The challenge's test tasks, an image at a time. The set's other classes are the unknown."""
+    datasets, drawn = draw_protocol_tasks(data, "cross-domain", count, seed)
+    # A model keeps its examples' features, so one fit a data set embeds every image once.
+    features = [
+        FewShotClassifier(preset).fit(d.files, d.labels).model_.examples.features for d in datasets
+    ]
+    scores, areas, outcomes = [], [], []
+    for task in drawn:
+        dataset, blanks = datasets[task.dataset], [""] * len(task.support)
+        support = Examples(
+            features[task.dataset][task.support], torch.tensor(task.support_labels), blanks, blanks
+        )
+        head = fit_head(support, "ridge")
+        raw = head.scores(features[task.dataset])
+        probabilities = (head.sharpness * raw).softmax(1).numpy()
+        answer = probabilities[task.query]
+        scores.append(task_metrics(task.query_labels, answer, task.ways)["normalized_accuracy"])
+        outcomes.append([task.query_labels, answer.argmax(1), answer.max(1)])
+        if len(strangers := np.flatnonzero(~np.isin(dataset.labels, task.classes))):
+            rows = np.concatenate([task.query, strangers])
+            known = np.arange(len(rows)) < len(task.query)
+            areas.append(
+                [roc_auc_score(known, s[rows].max(1)) for s in (raw.numpy(), probabilities)]
+            )
+    evaluation = Evaluation(*map(np.concatenate, zip(*outcomes, strict=True)))
+    print("Normalized accuracy: {:.2%} ± {:.2%}".format(*mean_and_interval(scores)))
+    print(f"Calibration error: {evaluation.calibration_error():.3f}")
+    print(
+        "Unknown classes, AUROC: {:.3f}; by the highest softmax: {:.3f}".format(*np.mean(areas, 0))
+    )
+
+
+@app.command()
+def lifelong(
+    train: Path, test: Path, preset: str = "default", image_size: int | None = None
+) -> None:
+    """CIFAR-100, as archives of x and y: 60 base classes, then eight steps of 5-way 5-shot."""
+    (x, y), (test_x, test_y) = ((np.load(path)["x"], np.load(path)["y"]) for path in (train, test))
+    model = FewShotClassifier(preset, image_size=image_size).fit(x[y < 60], y[y < 60])
+    table, embedded_by = [["Classes", "All", "Base", "New"]], None
+    for classes in range(60, 101, 5):
+        if classes > 60:
+            rows = np.concatenate([np.flatnonzero(y == c)[:5] for c in range(classes - 5, classes)])
+            model.add(x[rows], y[rows])
+        if model.model_.learner is not embedded_by:  # Unless it learns, embed the test set once.
+            embedded_by = model.model_.learner.place(cache_megabytes=4096)
+        seen = test_y[test_y < classes]
+        right = model.predict(test_x[test_y < classes]) == seen
+        parts = (right, right[seen < 60], right[seen >= 60])
+        table.append([str(classes), *(f"{100 * p.mean():.1f}" if len(p) else "" for p in parts)])
+    print_table(table, "markdown")
+
+
+@app.command()
+def speed(
+    preset: str = "default",
+    classes: int = 10,
+    unlabelled: int = 0,
+    side: int = 4000,
+    predicted: int = 100,
+) -> None:
+    """Whole commands, process start included, on made-up JPEG photos, five a class."""
+    table = [["Command", "Seconds", "Peak GB"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        counts = {f"train/{c}": 5 for c in range(classes)}
+        counts |= {
+            "unlabelled": unlabelled,
+            "1": 1,
+            str(predicted): predicted,
+            str(10 * predicted): 10 * predicted,
+        }
+        _write_photos(root, counts, side)
+        commands = ["--help", f"fit train --out model --preset {preset} --unlabelled unlabelled"]
+        commands += [
+            f"predict model {n} --out {n}.csv" for n in (1, predicted, 10 * predicted) if n
+        ]
+        table += [[command, *_timed(command, root)] for command in commands]
+    print_table(table, "markdown")
+
+
+def _write_photos(root: Path, counts: dict[str, int], side: int) -> None:
+    random = np.random.default_rng(0)
+    for folder, count in counts.items():
+        (root / folder).mkdir(parents=True)
+        for number in range(count):
+            coarse = Image.fromarray(random.integers(256, size=(30, 40, 3), dtype=np.uint8))
+            coarse.resize((side, side * 3 // 4), Image.Resampling.BILINEAR).save(
+                root / folder / f"{number}.jpg", quality=90
+            )
+
+
+def _timed(command: str, folder: Path) -> list[str]:
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, "-m", "metadelta", *command.split()], cwd=folder, stdout=subprocess.DEVNULL
+    )
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    if process.returncode:
+        raise SystemExit(f"metadelta {command} failed.")
+    return [f"{time.perf_counter() - start:.2f}", f"{peak / 1e9:.2f}"]
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,63 @@
+"""The part of fitting and adding that changes the encoder, for Few-Shot Lifelong Learning."""
+
+import copy
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..config import Config, Lifelong
+from ..data.pool import Class, draw_batches
+from ..learner import Learner
+from ..runtime.timer import Timer
+from ..training.lifelong import learn_classes
+from ..training.loop import Trainer
+
+_TRAINING_SHARE = 0.6  # Of a time budget; embedding the examples comes after.
+
+
+def train_on_base(
+    learner: Learner, pixels: Tensor, labels: Tensor, config: Config, timer: Timer
+) -> None:
+    """Train in place, with the class and rotation losses."""
+    assert config.lifelong
+    classes = _by_class(pixels, labels)
+    for member in learner.members.values():
+        settings, share = (
+            member.config.training,
+            timer.left() * _TRAINING_SHARE / len(learner.members),
+        )
+        batch_size = min(settings.classes, len(classes)) * settings.images
+        count = min(
+            settings.max_batches, math.ceil(config.lifelong.epochs * len(pixels) / batch_size)
+        )
+        trainer = Trainer(
+            member.encoder,
+            settings,
+            view=member.views[0],
+            classes=len(classes),
+            batches=count,
+            device=learner.device,
+            precision=learner.precision,
+            seed=config.seed,
+        )
+        trainer.run(draw_batches(classes, settings.classes, settings.images, [config.seed]), share)
+        member.encoder.zero_grad()
+        member.encoder.eval().cpu()
+
+
+def with_new_classes(
+    learner: Learner, pixels: Tensor, labels: Tensor, old_prototypes: Tensor, settings: Lifelong
+) -> Learner:
+    """Return a copy that has learnt these classes. The prototypes are of its one block."""
+    ((name, member),) = learner.members.items()
+    encoder, where = copy.deepcopy(member.encoder), (learner.device, learner.precision)
+    learn_classes(
+        encoder, _by_class(pixels, labels), old_prototypes, settings, member.views[0], *where
+    )
+    return Learner({name: replace(member, encoder=encoder)}, learner.ensemble, learner.decoder)
+
+
+def _by_class(pixels: Tensor, labels: Tensor) -> list[Class]:
+    return [[pixels[row] for row in torch.where(labels == label)[0]] for label in labels.unique()]

@@ -1,0 +1,32 @@
+"""Progress through a number of images, on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+_LINE_SECONDS = 15
+
+
+@contextmanager
+def counting(activity: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal; anywhere else, a plain line now and then."""
+    if sys.stderr.isatty():
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            yield partial(bar.advance, bar.add_task(activity, total=total))
+        return
+    done, last = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, last
+        done += count
+        if time.monotonic() - last > _LINE_SECONDS:
+            print(f"{activity}: {done} of {total} images", file=sys.stderr, flush=True)
+            last = time.monotonic()
+
+    yield advance
