@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -79,7 +80,8 @@ def test_one_image_a_class_and_the_users_labels_come_back(model, labels, tmp_pat
     assert answers == labels and type(answers[0]) is type(labels[0])
 
 
-def test_scikit_learn_can_clone_and_cross_validate(fitted):
+def test_scikit_learn_can_pickle_clone_and_cross_validate(fitted):
+    assert pickle.loads(pickle.dumps(fitted)).score(*TRAIN) == fitted.score(*TRAIN)
     fresh = clone(fitted)
     with pytest.raises(NotFittedError):
         fresh.predict(TEST[0])

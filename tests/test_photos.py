@@ -99,7 +99,7 @@ def test_add_learns_only_the_corrected_rows_of_a_spreadsheet():
     copy("new/other", 5, range(2))
     command("predict", "model", "new", "--out", "results/out.csv")
     with pytest.raises(MetaDeltaError, match="No row"):
-        command("add", "model", "results/out.csv")
+        FewShotClassifier.load("model").add("results/out.csv")
     rows = table("results/out.csv")
     rows[-1][1] = rows[-2][1] = "nine"
     rows[5][2] = ""

@@ -26,6 +26,7 @@ from .head import fit_head, require_inductive
 from .inputs import as_pictures, labelled, name_of, read_all
 from .lifelong import train_on_base, with_new_classes
 from .model import Answers, Model
+from .predictions import read_additions
 from .review import Review, review
 from .storage import load_model, save_model
 
@@ -108,9 +109,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> "FewShotClassifier":
         """Learn new classes, or more of the known ones. The earlier images are not needed.
 
-        An image that the model has already seen takes its new label.
+        An image that the model has already seen takes its new label. With no `labels`, `images`
+        is a folder of class folders, a CSV, or a predictions file whose corrected rows are learnt.
         """
         model = self._model()
+        if labels is None and isinstance(images, str | os.PathLike):
+            images, labels = read_additions(model, Path(images))
         pictures, values = labelled(images, labels, fewest_classes=1)
         if (values.dtype.kind == "U") != (model.classes.dtype.kind == "U"):
             raise MetaDeltaError(

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
-from ..data.tables import from_spreadsheet, read_columns, spreadsheet_text
+from ..data.images import Picture
+from ..data.tables import from_spreadsheet, has_columns, read_columns, spreadsheet_text
 from ..errors import MetaDeltaError
 from .examples import Progress
-from .inputs import read_all, read_chunks
+from .inputs import labelled, like_classes, read_all, read_chunks
 from .model import Model
 
 HEADER = ("file", "label", "confidence")
@@ -81,7 +83,21 @@ def read_predictions(path: Path, folder: Path) -> Iterator[Prediction]:
             )
 
 
-def corrected_rows(model: Model, path: Path) -> list[tuple[Path, str]]:
+def read_additions(model: Model, path: Path) -> tuple[list[Picture], np.ndarray]:
+    """Read class folders, a CSV of labels, or the corrected rows of a predictions file."""
+    if not (path.is_file() and has_columns(path, HEADER)):
+        pictures, labels = labelled(path, None, fewest_classes=1)
+    elif rows := _corrected_rows(model, path):
+        pictures, labels = [file for file, _ in rows], np.array([label for _, label in rows])
+    else:
+        raise MetaDeltaError(
+            f"No row of {path} has been corrected. Change a label, or clear a confidence to "
+            "confirm its row."
+        )
+    return pictures, like_classes(labels, model.classes)
+
+
+def _corrected_rows(model: Model, path: Path) -> list[tuple[Path, str]]:
     """The rows whose label a person has changed, or confirmed by clearing the confidence.
 
     The rest are the model's own guesses, which it must not learn from as if they were true.

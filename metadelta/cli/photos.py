@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ..errors import MetaDeltaError, listing
+from ..errors import listing
 from . import options
 
 if TYPE_CHECKING:
@@ -63,23 +63,13 @@ def fit(
 def add(model: options.ModelFile, examples: Labelled, trust: options.Trust = None) -> None:
     """Teach a model new classes or examples. From a predictions file, it takes the changed rows."""
     from ..classifier.estimator import FewShotClassifier
-    from ..classifier.inputs import labelled, like_classes
-    from ..classifier.predictions import HEADER, corrected_rows
-    from ..data.tables import has_columns
+    from ..classifier.predictions import read_additions
     from .counting import counting
 
     classifier = FewShotClassifier.load(model, trust or ())
-    if examples.is_file() and has_columns(examples, HEADER):
-        if not (rows := corrected_rows(classifier.model_, examples)):
-            raise MetaDeltaError(
-                f"No row of {examples} has been corrected. Change a label, or clear a "
-                "confidence to confirm its row."
-            )
-        pictures, labels = labelled(*zip(*rows, strict=True), fewest_classes=1)
-    else:
-        pictures, labels = labelled(examples, None, fewest_classes=1)
+    pictures, labels = read_additions(classifier.model_, examples)
     with counting("Embedding", len(pictures)) as progress:
-        classifier.add(pictures, like_classes(labels, classifier.classes_), progress=progress)
+        classifier.add(pictures, labels, progress=progress)
     classifier.save(model)
     _print_review(classifier)
     print(f"Added {len(pictures)} images to {model}")

@@ -44,6 +44,10 @@ class Learner:
         self.embedder = Embedder(self.members, engines, cache_megabytes * 2**20)
         return self
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A copy takes no threads, devices or cache along."""
+        return Learner, (self.members, self.ensemble, self.decoder)
+
     def fit(self, images: Tensor, labels: Tensor) -> "Predictor":
         """Images are (count, 3, side, side), uint8 or in [0, 1]. Labels run from 0 to ways - 1."""
         return Predictor(self, to_uint8(images), labels)

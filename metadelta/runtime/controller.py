@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -191,8 +191,12 @@ class Controller:
             )
             for name, member in members.items()
         ]
-        with ThreadPoolExecutor(len(coaches), thread_name_prefix="coach") as threads:
-            list(threads.map(Coach.run, coaches))
+        # Not waited for on an error: closing the crew ends the other coaches at once.
+        threads = ThreadPoolExecutor(len(coaches), thread_name_prefix="coach")
+        jobs = [threads.submit(coach.run) for coach in coaches]
+        threads.shutdown(wait=False)
+        for job in as_completed(jobs):
+            job.result()
         members.update({coach.name: coach.member for coach in coaches})
         return {coach.name: coach.features for coach in coaches if coach.features}
 
