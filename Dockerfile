@@ -13,7 +13,6 @@ ENV PATH=/opt/venv/bin:$PATH \
 
 # The libraries come first, so that a change to the code does not install them again.
 COPY setup.cfg /src/
-# hadolint ignore=DL3013
 RUN python3 -m venv /opt/venv \
     && python -c "import configparser as c; p = c.ConfigParser(); p.read('/src/setup.cfg'); print(p['options']['install_requires'])" > /src/requirements.txt \
     && pip install --no-cache-dir --requirement /src/requirements.txt

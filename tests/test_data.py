@@ -112,7 +112,7 @@ def test_broken_and_huge_images_are_named(tmp_path, monkeypatch):
     "text",
     [
         "file,label\na.png,007\nb.png,NA\nc.png,Größe\n",
-        "\ufefffile;label\r\na.png;007\r\nb.png;NA\r\nc.png;Größe",
+        "\ufefffile;label\r\na.png;007\0\r\nb.png;NA\r\nc.png;Größe",
         "My photos\n\nLabel\tnote\tFILE\n007\tx,y\ta.png\n\t\t\nNA\t\tb.png\nGröße\t\tc.png\n",
         'sep=,\n file , label \n"a.png", "007"\n\n b.png , NA \nc.png,Größe,\n',
     ],

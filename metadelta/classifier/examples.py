@@ -64,7 +64,8 @@ def embed_examples(
     names: Sequence[str],
     progress: Progress,
 ) -> Examples:
-    table, keys = None, []
+    table = None
+    keys: list[str] = []
     for pixels in chunks:
         features = embed(learner, pixels)
         if table is None:

@@ -135,7 +135,7 @@ def read_all(pictures: Iterable[Picture], size: int) -> Iterator[Tensor]:
 
 
 def _is_one_array(images: Any) -> bool:
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     return len(shape) == 3 and shape[2] in (3, 4)
 
 

@@ -72,7 +72,7 @@ def _pick(
 ) -> list[tuple[str, ...]]:
     rows = []
     for number, row in lines:
-        cells = [cell.strip() for cell in row] + [""] * len(header)
+        cells = [cell.strip("\0").strip() for cell in row] + [""] * len(header)
         if not any(cells) or row == header:
             continue
         if any(cells[len(header) :]):
