@@ -207,7 +207,7 @@ def test_validation_classes_are_never_trained_on(datasets):
         assert (pool.add(lot), pool.add(lot)) == (108, 0)
     split = pool.split(seed=0)
     batch = next(draw_batches(split.training, ways=99, each=2, seed=[0]))
-    validation = draw_validation(split.validation, TaskShape(3, 1, 19), 1000, 4, seed=0)
+    validation = draw_validation(split, TaskShape(3, 1, 19), 1000, 4, seed=0)
 
     def kinds(images, depth):
         return {tuple(image[:depth]) for image in images.flatten(1).tolist()}

@@ -60,6 +60,19 @@ def test_fusion_falls_to_a_clearly_better_outsider():
     assert max(chosen.shares, key=chosen.shares.get) == "expert"
 
 
+@pytest.mark.parametrize(("datasets", "expected"), [(1, "fusion"), (2, "best")])
+def test_for_other_domains_a_favourite_must_win_on_several(datasets, expected):
+    workers, shares = (
+        {"poor": features(4, 0), "expert": features(0.3, 2)},
+        {"poor": 99.0, "expert": 1.0},
+    )
+    drawn = tasks(60, datasets)
+    chosen, _ = choose_ensemble(
+        ["fusion", "best"], shares, workers, ridge, drawn, True, one_domain=False
+    )
+    assert chosen.name == expected
+
+
 @pytest.mark.parametrize(
     ("gains", "clear"),
     [

@@ -37,6 +37,7 @@ class Batch:
 class ValidationSet:
     images: Tensor
     tasks: list[TaskRows]  # Rows index `images`.
+    one_domain: bool  # Whether the test classes can be expected to be of the same kind.
 
 
 Class = list[Tensor]
@@ -125,10 +126,10 @@ def draw_sample(classes: list[Class], images: int, seed: int) -> Batch:
 
 
 def draw_validation(
-    sets: list[list[Class]], shape: TaskShape, images: int, tasks: int, seed: int
+    split: Split, shape: TaskShape, images: int, tasks: int, seed: int
 ) -> ValidationSet:
     """Take about `images` images, evenly from the sets, and draw tasks like the test's on them."""
-    random = np.random.RandomState(seed)
+    sets, random = split.validation, np.random.RandomState(seed)
     chosen: list[Tensor] = []
     rows_by_set = []
     allowance = images // len(sets)
@@ -145,4 +146,6 @@ def draw_validation(
         queries = min(shape.queries, min(map(len, rows_by_set[index])) * 2 // 3)
         return draw_task(random, rows_by_set[index], replace(shape, queries=queries), index)
 
-    return ValidationSet(torch.stack(chosen), [draw(n % len(sets)) for n in range(tasks)])
+    return ValidationSet(
+        torch.stack(chosen), [draw(n % len(sets)) for n in range(tasks)], split.one_domain
+    )

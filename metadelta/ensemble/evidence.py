@@ -51,3 +51,12 @@ def is_clear_gain(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -
         gains.mean() > max(noise, _SHARE_OF_ERRORS * (1 - old.mean()))
         and all(gains[datasets == dataset].mean() >= 0 for dataset in set(datasets))
     )
+
+
+def carries_over(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -> bool:
+    """Whether a gain can be expected on other domains: it is clear on each of several."""
+    datasets = np.array([task.dataset for task in tasks])
+    parts = [np.flatnonzero(datasets == dataset) for dataset in set(datasets)]
+    return len(parts) > 1 and all(
+        is_clear_gain(new[rows], old[rows], [tasks[row] for row in rows]) for rows in parts
+    )

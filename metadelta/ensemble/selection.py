@@ -10,7 +10,7 @@ from ..data.tasks import TaskRows
 from ..decoders import Decoder
 from ..features import Features
 from .combine import Ensemble
-from .evidence import is_clear_gain, predict_tasks, task_accuracies
+from .evidence import carries_over, is_clear_gain, predict_tasks, task_accuracies
 from .stacker import fit_stacker
 
 _SMALLEST_ERROR = 1e-3
@@ -24,6 +24,7 @@ def choose_ensemble(
     decoder: Decoder,
     tasks: Sequence[TaskRows],
     balanced: bool,
+    one_domain: bool = True,
 ) -> tuple[Ensemble, dict[str, float]]:
     """Return the choice, and each candidate's accuracy. The first name is the incumbent.
 
@@ -62,7 +63,9 @@ def choose_ensemble(
     candidates = {name: fit(name) for name in names}
     accuracies = {name: judge(ensemble) for name, ensemble in candidates.items()}
     incumbent = names[0]
-    winners = [n for n in names if is_clear_gain(accuracies[n], accuracies[incumbent], judging)]
+    # Encoders differ most in which domains they suit, so a favourite of a few says little.
+    wins = is_clear_gain if one_domain else carries_over
+    winners = [n for n in names if wins(accuracies[n], accuracies[incumbent], judging)]
     chosen = max(winners, key=lambda name: accuracies[name].mean(), default=incumbent)
     return candidates[chosen], {name: float(values.mean()) for name, values in accuracies.items()}
 

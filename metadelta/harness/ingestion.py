@@ -1,6 +1,7 @@
 """Ingestion: a watchdog that runs a submission in a child process and holds it to its limits."""
 
 import math
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,6 +23,7 @@ METADATA = "metadata_ingestion"
 REPORT = "logs/report.json"
 
 _TICK_SECONDS = 0.5
+_MEMORY_SAMPLE_SECONDS = 2
 _EXIT_SECONDS = 0.5
 
 
@@ -113,7 +115,7 @@ def _watch(child: Child, job: Job, status: Status, observe: Callable[[Status], N
                 f"The time budget ran out while {status.phase}, with {status.answered} of "
                 f"{status.tasks} tasks answered. Give a larger budget, or ask for fewer tasks."
             )
-        if now - last_sample >= _TICK_SECONDS:
+        if now - last_sample >= _MEMORY_SAMPLE_SECONDS:
             status.peak_memory, last_sample = max(status.peak_memory, _memory_in_use()), now
         observe(status)
 
@@ -137,11 +139,12 @@ def _during(status: Status, message: str) -> str:
 
 
 def _memory_in_use() -> int:
-    """Resident memory. Libraries that the processes share count once for each."""
+    """Resident memory. On Linux, pages that the processes share are counted once."""
     total, this = 0, psutil.Process()
     for process in (this, *this.children(recursive=True)):
         with suppress(psutil.Error):
-            total += process.memory_info().rss
+            is_linux = sys.platform == "linux"
+            total += process.memory_full_info().pss if is_linux else process.memory_info().rss
     return total
 
 

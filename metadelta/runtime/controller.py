@@ -74,9 +74,7 @@ class Controller:
             if plan.validation_images and split.validation:
                 self.journal.begin("training")
                 size = plan.validation_images, plan.validation_tasks
-                validation = draw_validation(
-                    split.validation, self.workload.shape, *size, self.config.seed
-                )
+                validation = draw_validation(split, self.workload.shape, *size, self.config.seed)
                 with _threads(1):
                     features = self._train(crew, data, plan, members, split.training, validation)
 
@@ -220,6 +218,7 @@ class Controller:
                 build_decoder(self.config.decoder),
                 validation.tasks,
                 self.workload.balanced,
+                validation.one_domain,
             )
         choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": accuracies}
         self.journal.update(ensemble=choice)
