@@ -1,8 +1,11 @@
 """What this machine can compute on, and how to use it well."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +32,16 @@ def usable_cores() -> int:
 def compute_threads(sharers: int = 1) -> int:
     """Threads for each of `sharers` processes that compute at once."""
     return max(1, min(torch.get_num_threads(), usable_cores() // sharers))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Left alone, glibc returns each layer's output to the kernel and faults it in again, which
+    takes half of a small network's time. Let it keep up to 128 MB."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 128 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
 
 
 def find_devices(wanted: Sequence[str] = ()) -> list[str]:

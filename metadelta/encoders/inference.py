@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from ..config import Precision, View
-from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
+from ..devices import ShrinkingBatch, mixed_precision, number_type, reuse_freed_memory, upload
 from ..features import Features
 from .encoder import Encoder
 
-BATCH_SIZES = {"cpu": 8, "cuda": 256}
+BATCH_SIZES = {"cpu": 16, "cuda": 256}
 
 
 class FrozenEncoder:
@@ -26,6 +26,7 @@ class FrozenEncoder:
         self._autocast = dtype if self._device.type == "cuda" else torch.float32
         if self._device.type == "cpu":
             self._encoder.to(dtype)
+            reuse_freed_memory()
         if self._device.type == "cpu" and dtype == torch.bfloat16:
             for module in self._encoder.modules():
                 # timm's plain attention uses the bfloat16 instructions; torch's fused one is
