@@ -25,7 +25,8 @@ RUN pip install --no-cache-dir --no-deps /src \
 ARG BAKE_PRESET=""
 RUN mkdir -p /weights /out \
     && if [ -n "$BAKE_PRESET" ]; then metadelta data weights --preset "$BAKE_PRESET"; fi \
-    && chmod -R a+rwX /weights /out
+    && chmod -R a+rwX /weights /out \
+    && find /tmp -mindepth 1 -delete
 
 USER 10001
 WORKDIR /out
