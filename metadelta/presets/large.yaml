@@ -12,3 +12,5 @@ workers:
       - [{size: 224}]
     training: {stages: 2, learning_rate: 1e-5}
   resnet: null
+  mobilenet:
+    training: {max_batches: 0}  # Its share is too small here to be worth the time.
