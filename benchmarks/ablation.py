@@ -24,7 +24,7 @@ BASE = "resnet50"
 def main(
     data: Path,
     out: Annotated[Path, typer.Option(help="Runs that are already here are not repeated.")],
-    paper_budget: int = 720,
+    paper_budget: int = 600,
     default_budget: int = 900,
 ) -> None:
     protocol = ("--protocol", "aaai2021")

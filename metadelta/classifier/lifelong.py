@@ -41,6 +41,7 @@ def train_on_base(
             device=learner.device,
             precision=learner.precision,
             seed=config.seed,
+            update_statistics=not member.config.pretrained,
         )
         trainer.run(draw_batches(classes, settings.classes, settings.images, [config.seed]), share)
         member.encoder.zero_grad()

@@ -8,4 +8,4 @@ workers:
     whitening_images: 0
     levels:
       - [{size: 96}]
-    training: {stages: null, learning_rate: 5e-4, schedule: one_cycle}
+    training: {stages: null, learning_rate: 2e-4, schedule: one_cycle}

@@ -122,6 +122,7 @@ class Worker:
             device=self._device,
             precision=self._precision,
             seed=self._seed,
+            update_statistics=not self._config.pretrained,
         )
 
 

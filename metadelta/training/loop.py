@@ -23,7 +23,9 @@ _WARM_UP_SHARE = 0.1
 class Trainer:
     """Trains an encoder in place, a batch a call, over a schedule of `batches` batches.
 
-    Only `modules` learn; by default they are the stages that the settings name.
+    Only `modules` learn; by default they are the stages that the settings name. Pretrained layers
+    should not `update_statistics`: on unfamiliar images, new batch-norm statistics wreck their
+    features faster than a short training can mend them.
     """
 
     def __init__(
