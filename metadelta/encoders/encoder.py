@@ -25,11 +25,8 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor, view: View) -> dict[str, Tensor]:
         """Return every block of the network, among them "final", on which heads are trained."""
-        side = view.side(images.shape[-1])
-        if isinstance(self.network, Backbone):
-            images = _resized_floats(images, self.network.input_size(side))
-        else:
-            images = _resized_floats(images, side or images.shape[-1])
+        images = _resized_floats(images, self.input_side(view, images.shape[-1]))
+        if not isinstance(self.network, Backbone):  # Which normalises first, and casts after.
             images = images.to(next(self.parameters(), images).dtype)
         output = self.network(images.flip(3) if view.flip else images)
         blocks = output if isinstance(output, dict) else {"final": output}
@@ -38,6 +35,12 @@ class Encoder(nn.Module):
                 f"The encoder gives the blocks {', '.join(blocks)}, but not {min(missing)!r}."
             )
         return {name: block.flatten(1).float() for name, block in blocks.items()}
+
+    def input_side(self, view: View, image_side: int) -> int:
+        wish = view.side(image_side)
+        if isinstance(self.network, Backbone):
+            return self.network.input_size(wish)
+        return wish or image_side
 
     def features(self, images: Tensor, views: tuple[View, ...]) -> Features:
         """The configured blocks, averaged over the views."""
@@ -48,8 +51,8 @@ class Encoder(nn.Module):
     def last_stages(self, count: int | None) -> list[nn.Module]:
         """Every module of the last `count` stages and of what follows them."""
         modules = list(self.network.modules())
-        is_timm = isinstance(self.network, Backbone)
-        ends = self.network.stage_ends() if is_timm else list(self.network.children())  # type: ignore[operator]
+        network = self.network
+        ends = network.stage_ends() if isinstance(network, Backbone) else list(network.children())
         if count is None or count >= len(ends):
             return modules
         *_, last_frozen = ends[-count - 1].modules()

@@ -10,7 +10,9 @@ from ..devices import ShrinkingBatch, mixed_precision, number_type, reuse_freed_
 from ..features import Features
 from .encoder import Encoder
 
-BATCH_SIZES = {"cpu": 16, "cuda": 256}
+# For images of 224 px. Smaller ones go in larger batches, up to a point.
+_BATCH_SIZES = {"cpu": 8, "cuda": 128}
+_MOST_GROWTH = 16
 
 
 class FrozenEncoder:
@@ -33,13 +35,18 @@ class FrozenEncoder:
                 # half as fast.
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
-        self.batch = ShrinkingBatch(BATCH_SIZES[self._device.type])
+        self._batch = ShrinkingBatch(_BATCH_SIZES[self._device.type])
+
+    def batch_size(self, image_side: int, views: tuple[View, ...]) -> int:
+        side = max(self._encoder.input_side(view, image_side) for view in views)
+        return max(1, int(self._batch.size * min(_MOST_GROWTH, (224 / side) ** 2)))
 
     @torch.no_grad()
     def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
-        def embed(batch_size: int) -> Features:
+        def embed(_: int) -> Features:
+            batch_size = self.batch_size(images.shape[-1], views)
             batches = (upload(batch, self._device) for batch in images.split(batch_size))
             with mixed_precision(self._device, self._autocast):
                 return Features.stack([self._encoder.features(batch, views) for batch in batches])
 
-        return self.batch.run(embed).to("cpu")
+        return self._batch.run(embed).to("cpu")

@@ -1,7 +1,6 @@
 """Ingestion: a watchdog that runs a submission in a child process and holds it to its limits."""
 
 import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from ..errors import MetaDeltaError
 from ..files import write_json, write_text
 from ..processes import Child
 from .job import Ingestion, Job, prepare
+from .memory import MemoryGauge
 from .outputs import fresh_folder
 from .submissions import opened
 
@@ -23,7 +23,6 @@ METADATA = "metadata_ingestion"
 REPORT = "logs/report.json"
 
 _TICK_SECONDS = 0.5
-_MEMORY_SAMPLE_SECONDS = 2
 _EXIT_SECONDS = 0.5
 
 
@@ -81,7 +80,7 @@ def ingest(
 def _watch(child: Child, job: Job, status: Status, observe: Callable[[Status], None]) -> None:
     limit = job.request.max_task_seconds
     deadline = (job.request.deadline or math.inf) - _EXIT_SECONDS
-    task_deadline, last_event, last_sample = math.inf, time.time(), 0.0
+    task_deadline, last_event, memory = math.inf, time.time(), MemoryGauge()
     with suppress(OSError):  # A child that died at once is noticed below.
         child.send(job)
     while True:
@@ -115,8 +114,7 @@ def _watch(child: Child, job: Job, status: Status, observe: Callable[[Status], N
                 f"The time budget ran out while {status.phase}, with {status.answered} of "
                 f"{status.tasks} tasks answered. Give a larger budget, or ask for fewer tasks."
             )
-        if now - last_sample >= _MEMORY_SAMPLE_SECONDS:
-            status.peak_memory, last_sample = max(status.peak_memory, _memory_in_use()), now
+        status.peak_memory = memory.peak()
         observe(status)
 
 
@@ -136,16 +134,6 @@ def _next_event(child: Child, status: Status, until: float) -> tuple[str, Any]:
 def _during(status: Status, message: str) -> str:
     task = f"Task {status.answered + 1}"
     return message if message.startswith(task) else f"{task}: {message}"
-
-
-def _memory_in_use() -> int:
-    """Resident memory. On Linux, pages that the processes share are counted once."""
-    total, this = 0, psutil.Process()
-    for process in (this, *this.children(recursive=True)):
-        with suppress(psutil.Error):
-            is_linux = sys.platform == "linux"
-            total += process.memory_full_info().pss if is_linux else process.memory_info().rss
-    return total
 
 
 def _describe(job: Job) -> str:

@@ -31,5 +31,5 @@ def seconds(work: Callable[[], object]) -> float:
 
 def time_embedding(encoder: FrozenEncoder, image_size: int, view: View) -> float:
     """Return the seconds an image."""
-    images = noise(encoder.batch.size, image_size)
+    images = noise(encoder.batch_size(image_size, (view,)), image_size)
     return seconds(lambda: encoder(images, (view,))) / len(images)
