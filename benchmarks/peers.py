@@ -20,9 +20,9 @@ from .common import RECIPES, pixels, run
 
 PEER = "resnet50_transport"
 PEERS = [PEER, "convnext_transport", "dinov2_logistic", "resnet50_ours"]
-PRESETS = ["fast:150", "default:100", "default:200", "default:600", "large:3000"]
+PRESETS = ["fast:150", "default:600", "default:900", "large:3000"]
 SAMPLED_TASKS = 2  # A data set, for timing the peer that embeds afresh.
-COLD_SECONDS = 10
+COLD_SECONDS = 5
 
 
 def main(
