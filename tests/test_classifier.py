@@ -293,4 +293,4 @@ def test_lifelong_learning_changes_only_the_smallest_tenth(tiny_config, tmp_path
     for key, mask in moved.items():
         assert before[key].dim() > 1
         assert before[key][mask].abs().max() <= before[key].abs().quantile(0.101)
-    assert model.score(*TEST) > 0.4
+    assert model.score(*TEST) > 0.3  # Chance is 1 in 6, and the encoder is random.

@@ -58,5 +58,5 @@ def carries_over(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) ->
     datasets = np.array([task.dataset for task in tasks])
     parts = [np.flatnonzero(datasets == dataset) for dataset in set(datasets)]
     return len(parts) > 1 and all(
-        is_clear_gain(new[rows], old[rows], [tasks[row] for row in rows]) for rows in parts
+        is_clear_gain(new[rows], old[rows], [tasks[row] for row in rows.tolist()]) for rows in parts
     )
