@@ -26,7 +26,7 @@ class Pixels(torch.nn.Module):
         self.norm, self.fatal = torch.nn.GroupNorm(1, 3), fatal
 
     def forward(self, images):
-        if self.fatal and self.training:
+        if self.fatal and torch.is_grad_enabled():
             os._exit(9)
         return self.norm(images)
 
