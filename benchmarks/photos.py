@@ -90,20 +90,14 @@ def speed(
 ) -> None:
     """Whole commands, process start included, on made-up JPEG photos, five a class."""
     table = [["Command", "Seconds", "Peak GB"]]
+    amounts = {1, predicted, 10 * predicted} - {0}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         counts = {f"train/{c}": 5 for c in range(classes)}
-        counts |= {
-            "unlabelled": unlabelled,
-            "1": 1,
-            str(predicted): predicted,
-            str(10 * predicted): 10 * predicted,
-        }
+        counts |= {"unlabelled": unlabelled} | {str(n): n for n in amounts}
         _write_photos(root, counts, side)
         commands = ["--help", f"fit train --out model --preset {preset} --unlabelled unlabelled"]
-        commands += [
-            f"predict model {n} --out {n}.csv" for n in (1, predicted, 10 * predicted) if n
-        ]
+        commands += [f"predict model {n} --out {n}.csv" for n in sorted(amounts)]
         table += [[command, *_timed(command, root)] for command in commands]
     print_table(table, "markdown")
 
