@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..config import Config, View
+from ..config import Config, View, Views
 from ..data.images import Picture
 from ..data.pool import Split
 from ..data.tasks import TaskShape
@@ -22,6 +22,7 @@ from ..runtime.timer import Timer, Workload
 from .inputs import read_chunks, typical_side
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 224
+_MOST_ENLARGEMENT = 4  # Beyond it, an image costs more and shows no more.
 _HEAD_SHARE = 0.2  # Of the time to embed, for fitting the head.
 
 
@@ -34,12 +35,18 @@ def pretrained_learner(config: Config, size: int, exactly: bool) -> Learner:
     members = {}
     for name, worker in config.active_workers(size).items():
         if worker.pretrained:
-            worker = replace(worker, levels=((View(size),),)) if exactly else worker
+            levels = ((View(size),),) if exactly else _worthwhile(worker.levels, size)
+            worker = replace(worker, levels=levels)
             members[name] = Member(worker, build_encoder(worker, config.seed), worker.levels[-1])
     if not members:
         raise MetaDeltaError("The config has no pretrained worker. Start from a saved learner.")
     shares = {name: member.config.weight for name, member in members.items()}
     return Learner(members, Ensemble("fusion", shares), config.decoder)
+
+
+def _worthwhile(levels: tuple[Views, ...], size: int) -> tuple[Views, ...]:
+    largest = size * _MOST_ENLARGEMENT
+    return (levels[0], *(x for x in levels[1:] if all((v.size or 0) <= largest for v in x)))
 
 
 def as_trained(learner: Learner) -> Learner:
