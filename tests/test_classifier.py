@@ -163,13 +163,15 @@ def test_regression_equals_refitting_without_each_row(rows, width):
         torch.randn(rows, 3, generator=random),
     )
 
+    weights = torch.rand(rows, generator=random) + 0.1
+
     def solve(kept):
+        weighted = vectors[kept].T * weights[kept]
         return torch.linalg.solve(
-            vectors[kept].T @ vectors[kept] + 0.5 * torch.eye(width),
-            vectors[kept].T @ targets[kept],
+            weighted @ vectors[kept] + 0.5 * torch.eye(width), weighted @ targets[kept]
         )
 
-    regression = Regression(vectors, penalty=0.5)
+    regression = Regression(vectors, 0.5, weights)
     expected = torch.stack([vectors[row] @ solve(torch.arange(rows) != row) for row in range(rows)])
     torch.testing.assert_close(
         regression.coefficients(targets), solve(slice(None)), atol=1e-3, rtol=0

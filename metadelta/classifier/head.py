@@ -19,6 +19,7 @@ _PENALTY = 0.1
 _USUAL_SHARPNESS, _TRUST_IN_USUAL = 12.0, 8.0
 _USUAL_THRESHOLD, _KNOWN_REJECTED = 0.2, 0.05
 _FEWEST_TO_JUDGE = 3  # Leaving one image out of a smaller class says little.
+_FULL_WEIGHT_IMAGES = 5
 _ROWS_AT_ONCE = 1024
 
 
@@ -84,20 +85,32 @@ def _directions(
 def _ridge(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Rows beyond the labels are unlabelled, and get soft labels by self-training."""
     shown, targets = len(labels), membership(labels)
-    regression = Regression(vectors[:shown], _PENALTY)
+    weights = _class_weights(labels)[labels]
+
+    def mean(rows: Tensor) -> Tensor:
+        return weights @ rows / weights.sum()
+
+    regression = Regression(vectors[:shown], _PENALTY, weights)
     if len(vectors) > shown:
-        first = vectors[shown:] @ regression.coefficients(targets - targets.mean(0))
-        regression = Regression(vectors, _PENALTY)
+        first = vectors[shown:] @ regression.coefficients(targets - mean(targets))
+        weights = torch.cat([weights, weights.mean().expand(len(first))])
+        regression = Regression(vectors, _PENALTY, weights)
         soft = self_train(
             first, lambda z: regression.left_out(z)[shown:], labels, False, rounds=5, sharpness=3
         )
         targets = torch.cat([targets, soft])
-    targets -= targets.mean(0)
+    targets -= mean(targets)
     coefficients = regression.coefficients(targets)
     # A class with more images grows longer coefficients, and would drown the small ones.
     lengths = coefficients.norm(dim=0).clamp(min=1e-9)
     evening = lengths.mean() / lengths
     return coefficients * evening, regression.left_out(targets)[:shown] * evening
+
+
+def _class_weights(labels: Tensor) -> Tensor:
+    """Every class counts as much as the smallest, but one stray image must not mute them all."""
+    counts = labels.bincount()
+    return (counts.min().clamp(min=_FULL_WEIGHT_IMAGES) / counts).clamp(max=1)
 
 
 def _nearest_mean(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Ridge regression on many rows, with each row's leave-one-out prediction."""
+"""Weighted ridge regression on many rows, with each row's leave-one-out prediction."""
 
 import torch
 from torch import Tensor
@@ -13,31 +13,35 @@ class Regression:
     the columns.
     """
 
-    def __init__(self, vectors: Tensor, penalty: float) -> None:
-        self._vectors = vectors
+    def __init__(self, vectors: Tensor, penalty: float, weights: Tensor) -> None:
+        self._vectors, self._weights, self._penalty = vectors, weights[:, None], penalty
         self._dual = len(vectors) <= vectors.shape[1]
-        gram = vectors @ vectors.T if self._dual else vectors.T @ vectors
-        gram.diagonal().add_(penalty)
+        parts = vectors.split(_ROWS_AT_ONCE)
+        if self._dual:
+            gram = vectors @ vectors.T
+            gram.diagonal().add_(penalty / weights)
+        else:
+            gram = torch.eye(vectors.shape[1]).mul_(penalty)
+            for part, its_weights in zip(parts, self._weights.split(_ROWS_AT_ONCE), strict=True):
+                gram.addmm_(part.T, part * its_weights)
         factor = torch.linalg.cholesky(gram)
         del gram
         self._inverse = torch.cholesky_inverse(factor)
         del factor
         # 1 − h, where h is how far a row's own target moves its fitted value.
         if self._dual:
-            self._slack = penalty * self._inverse.diagonal()
+            self._slack = penalty / weights * self._inverse.diagonal()
         else:
-            parts = vectors.split(_ROWS_AT_ONCE)
-            self._slack = 1 - torch.cat([(part @ self._inverse * part).sum(1) for part in parts])
-        self._penalty = penalty
+            self._slack = 1 - weights * torch.cat([(p @ self._inverse * p).sum(1) for p in parts])
 
     def coefficients(self, targets: Tensor) -> Tensor:
         if self._dual:
             return self._vectors.T @ (self._inverse @ targets)
-        return self._inverse @ (self._vectors.T @ targets)
+        return self._inverse @ (self._vectors.T @ (self._weights * targets))
 
     def left_out(self, targets: Tensor) -> Tensor:
         if self._dual:
-            residuals = self._penalty * (self._inverse @ targets)
+            residuals = self._penalty / self._weights * (self._inverse @ targets)
         else:
             residuals = targets - self._vectors @ self.coefficients(targets)
         return targets - residuals / self._slack[:, None]
