@@ -2,13 +2,21 @@
 
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import matplotlib
 import numpy as np
+import psutil
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
+from metadelta.classifier.examples import Examples
+from metadelta.classifier.head import Head, fit_head
+from metadelta.classifier.model import Model
 from metadelta.config import DecoderConfig, ProtocolName
 from metadelta.data.datasets import Dataset
 from metadelta.data.images import read_image
@@ -17,6 +25,7 @@ from metadelta.decoders import build_decoder
 from metadelta.ensemble import Ensemble
 from metadelta.features import Features
 from metadelta.harness.comparison import Contender
+from metadelta.harness.gauge import MemoryGauge
 from metadelta.harness.results import RESULTS, Results
 from metadelta.harness.scoring import mark
 from metadelta.learner import Learner
@@ -33,6 +42,34 @@ def run(data: Path, out: Path, *arguments: object) -> Results:
         print(*command[2:], flush=True)
         subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
     return Results.load(out / "scoring")
+
+
+def timed(arguments: Sequence[str], folder: Path) -> tuple[float, float, str]:
+    """Run Python. Return its seconds, its processes' peak gigabytes, and its standard error."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        process = psutil.Popen(
+            [sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
+        )
+        gauge = MemoryGauge(process, sample_seconds=0.05)
+        while process.poll() is None:
+            gauge.peak()
+            time.sleep(0.02)
+        errors.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(arguments)} failed:\n{errors.read()}")
+        return time.perf_counter() - start, gauge.peak() / 1e9, errors.read()
+
+
+def save_plot(figure: Figure, path: Path) -> None:
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def head_of(model: Model, features: Features, labels: Tensor) -> Head:
+    """What `fit` would make of these examples, whose features the model's encoders gave."""
+    blanks = [""] * len(labels)
+    return fit_head(Examples(features, labels, blanks, blanks), model.learner)
 
 
 def pixels(dataset: Dataset, size: int, rows: Sequence[int] | np.ndarray | None = None) -> Tensor:

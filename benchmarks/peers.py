@@ -16,7 +16,7 @@ from metadelta.harness.comparison import Contender, score_table
 from metadelta.harness.job import draw_protocol_tasks
 from metadelta.learner import load_learner
 
-from .common import RECIPES, pixels, run
+from .common import RECIPES, pixels, run, save_plot
 
 PEER = "resnet50_transport"
 PEERS = [PEER, "convnext_transport", "dinov2_logistic", "resnet50_ours"]
@@ -116,7 +116,7 @@ def plot(contenders: list[Contender], peer_seconds: float, path: Path) -> None:
         )
     axes.margins(x=0.2)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None})
+    save_plot(figure, path)
 
 
 if __name__ == "__main__":

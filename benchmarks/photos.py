@@ -1,14 +1,11 @@
 """The classifier for one's own images: accuracy, calibration, lifelong learning and speed."""
 
-import subprocess
-import sys
+import resource
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 import typer
 from PIL import Image
@@ -16,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 
 from metadelta import FewShotClassifier
 from metadelta.classifier.evaluation import Evaluation
-from metadelta.classifier.examples import Examples
-from metadelta.classifier.head import fit_head
 from metadelta.cli.tables import print_table
 from metadelta.harness.job import draw_protocol_tasks
 from metadelta.harness.metrics import mean_and_interval, task_metrics
+
+from .common import head_of, timed
 
 app = typer.Typer(help=__doc__)
 
@@ -30,16 +27,14 @@ def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93)
     """The challenge's test tasks, an image at a time. The set's other classes are the unknown."""
     datasets, drawn = draw_protocol_tasks(data, "cross-domain", count, seed)
     # A model keeps its examples' features, so one fit a data set embeds every image once.
-    features = [
-        FewShotClassifier(preset).fit(d.files, d.labels).model_.examples.features for d in datasets
-    ]
+    features = []
+    for dataset in datasets:
+        model = FewShotClassifier(preset).fit(dataset.files, dataset.labels).model_
+        features.append(model.examples.features)
     scores, areas, outcomes = [], [], []
     for task in drawn:
-        dataset, blanks = datasets[task.dataset], [""] * len(task.support)
-        support = Examples(
-            features[task.dataset][task.support], torch.tensor(task.support_labels), blanks, blanks
-        )
-        head = fit_head(support, "ridge")
+        dataset, labels = datasets[task.dataset], torch.tensor(task.support_labels)
+        head = head_of(model, features[task.dataset][task.support], labels)
         raw = head.scores(features[task.dataset])
         probabilities = (head.sharpness * raw).softmax(1).numpy()
         answer = probabilities[task.query]
@@ -84,7 +79,6 @@ def lifelong(
 def speed(
     preset: str = "default",
     classes: int = 10,
-    unlabelled: int = 0,
     side: int = 4000,
     predicted: int = 100,
 ) -> None:
@@ -94,12 +88,35 @@ def speed(
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         counts = {f"train/{c}": 5 for c in range(classes)}
-        counts |= {"unlabelled": unlabelled} | {str(n): n for n in amounts}
+        counts |= {str(n): n for n in amounts}
         _write_photos(root, counts, side)
-        commands = ["--help", f"fit train --out model --preset {preset} --unlabelled unlabelled"]
+        commands = ["--help", f"fit train --out model --preset {preset}"]
         commands += [f"predict model {n} --out {n}.csv" for n in sorted(amounts)]
-        table += [[command, *_timed(command, root)] for command in commands]
+        for command in commands:
+            seconds, gigabytes, _ = timed(["-m", "metadelta", *command.split()], root)
+            table.append([command, f"{seconds:.2f}", f"{gigabytes:.2f}"])
     print_table(table, "markdown")
+
+
+@app.command()
+def overhead(
+    preset: str = "default", classes: int = 1000, unlabelled: int = 10_000, side: int = 128
+) -> None:
+    """What a large fit costs beyond its encoders, on made-up JPEG files, five a class."""
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        _write_photos(root, {f"train/{c}": 5 for c in range(classes)} | {"more": unlabelled}, side)
+        start = time.perf_counter()
+        model = FewShotClassifier(preset).fit(root / "train", unlabelled=root / "more")
+        model.review()
+        model.save(root / "model")
+        seconds = time.perf_counter() - start
+    embedding = sum(model.model_.learner.embedder.seconds.values())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(
+        f"{seconds:.0f} s: {embedding:.0f} s of embedding, and {seconds / embedding - 1:.0%} more"
+    )
+    print(f"Peak memory: {peak:.2f} GB")
 
 
 def _write_photos(root: Path, counts: dict[str, int], side: int) -> None:
@@ -111,20 +128,6 @@ def _write_photos(root: Path, counts: dict[str, int], side: int) -> None:
             coarse.resize((side, side * 3 // 4), Image.Resampling.BILINEAR).save(
                 root / folder / f"{number}.jpg", quality=90
             )
-
-
-def _timed(command: str, folder: Path) -> list[str]:
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        [sys.executable, "-m", "metadelta", *command.split()], cwd=folder, stdout=subprocess.DEVNULL
-    )
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.02)
-    if process.returncode:
-        raise SystemExit(f"metadelta {command} failed.")
-    return [f"{time.perf_counter() - start:.2f}", f"{peak / 1e9:.2f}"]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Every setting, with its default; and the loading of presets and config files."""
 
 import re
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,6 +21,7 @@ Amount = Annotated[float, AtLeast(0)]
 Weight = Annotated[float, AtLeast(1e-6)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 ProtocolName = Literal["cross-domain", "aaai2021", "neurips2021"]
+Schedule = Literal["constant", "one_cycle", "steps"]
 EnsembleName = Literal["fusion", "weighted_fusion", "best", "vote", "stacker"]
 
 
@@ -51,6 +53,10 @@ class Augmentation:
     degrees: Amount = 0.0
     shear: Amount = 0.0
     flip: bool = True
+    perspective: Amount = 0.0
+    elastic: Amount = 0.0  # The deviation of a smooth random displacement.
+    thickness: Amount = 0.0  # Of strokes: 1 is a pixel on each side.
+    erase: Amount = 0.0  # The side of a square that is blanked.
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,14 @@ class Training:
     accumulate: Positive = 1  # Batches a step. Short plans use fewer, to leave enough steps.
     learning_rate: Amount = 1e-4
     head_learning_rate: Amount = 1e-3
-    schedule: Literal["constant", "one_cycle"] = "constant"
+    schedule: Schedule = "constant"
+    optimiser: Literal["adam", "sgd"] = "adam"
+    momentum: Amount = 0.9
+    weight_decay: Amount = 0.0
+    dropout: Amount = 0.0  # Before the class head.
+    smoothing: Amount = 0.0  # Of the class labels.
     clip: Weight = 1.0
-    augmentation: Augmentation = Augmentation()
+    augmentation: Augmentation | None = Augmentation()
     min_batches: Positive = 200  # With time for fewer, the worker is not worth training.
     max_batches: Count = 20_000
     rounds: Positive = 4  # Each ends with a validation.
@@ -74,19 +85,29 @@ class Training:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """Tuning of the normalisation layers on each task's support set."""
+    """Training on one task's support set, or on the examples that `fit` is given."""
 
     steps: Count = 0
+    always: bool = False  # Otherwise only in runs, and only if validation shows a clear gain.
+    objective: str = "contrastive"
+    layers: Literal["normalisation", "all"] = "normalisation"  # Which of the stages' layers train.
     stages: Positive | None = 2
     learning_rate: Amount = 2e-3
+    schedule: Schedule = "constant"
     images: Positive = 64  # The most support images a step.
+    augmentation: Augmentation | None = Augmentation()
+    grown: Count = 0  # Train on a fixed set of so many distorted copies, not on new ones each step,
+    generated: Amount = 0.0  # and on this ratio to them of images from a conditional GAN.
+    min_shots: Positive = 1  # With fewer images a class, the encoder stays as it is.
+    patience: Positive | None = None  # Stop when support accuracy has stalled for so many steps.
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
     encoder: str
     pretrained: bool = True
-    weights: str | None = None  # A file to load in place of the model hub's.
+    weights: str | None = None  # A timm weights file, or the folder from 'metadelta pretrain'.
+    inputs: Positive | None = None  # The length of its vectors, if it takes those for images.
     blocks: Annotated[dict[str, Weight], AtLeast(1)] = field(default_factory=lambda: {"final": 1.0})
     weight: Weight = 1.0  # The worker's share when features are fused.
     levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)  # Cheapest first.
@@ -95,6 +116,10 @@ class WorkerConfig:
     whitening_images: Count = 1500  # The most training images to learn a whitening from.
     training: Training = Training()
     adaptation: Adaptation = Adaptation()
+    for_drawings: bool = False  # As a challenger, it is for line drawings only, and trusted there.
+
+    def takes(self, image_size: int) -> bool:
+        return self.min_image_size <= image_size <= (self.max_image_size or image_size)
 
 
 @dataclass(frozen=True)
@@ -144,6 +169,8 @@ class Plan:
 class Config:
     workers: Annotated[dict[str, WorkerConfig], AtLeast(1)]
     max_workers: Positive | None = None  # Use only the first few.
+    # Trained on the examples by `fit`, if a time budget has room, and kept where they help.
+    challengers: dict[str, WorkerConfig] = field(default_factory=dict)
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
     validation: Validation = field(default_factory=Validation)
     # The first is the incumbent, which the others must clearly beat.
@@ -166,7 +193,7 @@ class Config:
     provenance: dict[str, Any] = field(default_factory=dict)  # Versions and hardware; not read.
 
     def __post_init__(self) -> None:
-        for name in self.workers:
+        for name in self.workers | self.challengers:
             if not re.fullmatch(r"[\w-]+", name):  # Names become file names.
                 raise ValueError(
                     f"the worker name {name!r} may hold only letters, digits, - and _."
@@ -179,7 +206,7 @@ class Config:
         """The user's own code that this config names."""
         names = {self.decoder.name, self.validation.decoder.name}
         for worker in self.workers.values():
-            names |= {worker.encoder, worker.training.objective}
+            names |= {worker.encoder, worker.training.objective, worker.adaptation.objective}
         return set(filter(is_plugin, names))
 
     def active_workers(self, image_size: int) -> dict[str, WorkerConfig]:
@@ -187,13 +214,14 @@ class Config:
         if self.plan:
             return {name: self.workers[name] for name in self.plan.workers}
         active = [
-            (name, worker)
-            for name, worker in self.workers.items()
-            if worker.min_image_size <= image_size <= (worker.max_image_size or image_size)
+            (name, worker) for name, worker in self.workers.items() if worker.takes(image_size)
         ]
         if not active:
             raise MetaDeltaError(f"No worker of the config takes images of {image_size} px.")
         return dict(active[: self.max_workers])
+
+    def seed_of(self, worker: str) -> int:
+        return self.seed + zlib.crc32(worker.encode())
 
     def save(self, path: Path) -> None:
         write_text(path, yaml.safe_dump(plain(self), sort_keys=False, default_flow_style=None))
@@ -233,8 +261,9 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     name = str(raw.pop("extends"))
     base = (path.parent / name).resolve() if Path(name).suffix else _preset_path(name)
     merged = _merge(_read(base, (*extended_by, path)), raw)
-    if isinstance(workers := merged.get("workers"), dict):
-        merged["workers"] = {name: spec for name, spec in workers.items() if spec is not None}
+    for key in ("workers", "challengers"):
+        if isinstance(workers := merged.get(key), dict):
+            merged[key] = {name: spec for name, spec in workers.items() if spec is not None}
     return merged
 
 

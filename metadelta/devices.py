@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -75,24 +76,38 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
 
 def upload(images: Tensor, device: torch.device) -> Tensor:
     """Images travel as uint8, a quarter of their size as floats."""
-    if device.type == "cuda":
+    if device.type == "cuda" and images.is_cpu:
         images = images.pin_memory().to(device, non_blocking=True)
-    return images.contiguous(memory_format=torch.channels_last)
+    return channels_last(images)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """The layout in which convolutions are fastest. Vectors have only one."""
+    return images.contiguous(memory_format=torch.channels_last) if images.dim() == 4 else images
 
 
 class ShrinkingBatch:
-    """A batch size that halves, for good, whenever the GPU runs out of memory."""
+    """Batch sizes that halve, for good, whenever the device runs out of memory."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self) -> None:
+        self._halvings = 0
 
-    def run(self, work: Callable[[int], T]) -> T:
+    def size(self, usual: int) -> int:
+        return max(1, usual >> self._halvings)
+
+    def run(self, work: Callable[[int], T], usual: int) -> T:
         while True:
             try:
-                return work(self.size)
-            except torch.cuda.OutOfMemoryError:
-                if self.size == 1:
+                return work(self.size(usual))
+            except (RuntimeError, MemoryError) as error:
+                if self.size(usual) == 1 or not _is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
-            self.size //= 2
+            self._halvings += 1
             torch.cuda.empty_cache()
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch's allocator and oneDNN raise plain RuntimeErrors."""
+    kinds = (torch.cuda.OutOfMemoryError, MemoryError)
+    return isinstance(error, kinds) or bool(re.search("can't allocate|a primitive$", str(error)))

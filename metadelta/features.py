@@ -48,6 +48,9 @@ class Features:
     def widths(self) -> list[int]:
         return [block.shape[1] for block in self.blocks]
 
+    def are_finite(self) -> bool:
+        return all(block.sum().isfinite() for block in self.blocks)
+
     def to(self, device: torch.device | str) -> "Features":
         return Features(tuple(block.to(device) for block in self.blocks), self.weights)
 

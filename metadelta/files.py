@@ -1,5 +1,6 @@
 """Reading with clear errors, and writing that never leaves half a file or loses an old one."""
 
+import errno
 import json
 import os
 import time
@@ -51,8 +52,24 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if is_disk_full(error):
+            raise MetaDeltaError(
+                f"Cannot write {path}: {error.strerror}. Free some space."
+            ) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those that `atomic` was writing when its process was killed."""
+    for scratch in folder.rglob(".*.[0-9]*.part"):
+        scratch.unlink(missing_ok=True)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -29,6 +29,7 @@ class Channel:
     def __init__(self, end: Any) -> None:
         self._end = end
         self._sending = threading.Lock()
+        self.when_orphaned: Callable[[], None] = lambda: None  # A child's last act.
 
     def send(self, message: object) -> None:
         with self._sending:
@@ -85,11 +86,12 @@ def _kill_tree(root: psutil.Process) -> None:
                 process.kill()
 
 
-def _end_with(parent_id: int) -> None:
+def _end_with(parent_id: int, channel: Channel) -> None:
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(parent_id)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.5)
+    channel.when_orphaned()
     _kill_tree(psutil.Process())
 
 
@@ -97,7 +99,10 @@ def _enter() -> None:
     module, function, handle, parent_id = sys.argv[1:5]
     del sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    threading.Thread(target=_end_with, args=(int(parent_id),), daemon=True).start()
-    pipe_end = getattr(connection, "PipeConnection", connection.Connection)
+    channel = Channel(getattr(connection, "PipeConnection", connection.Connection)(int(handle)))
+    threading.Thread(target=_end_with, args=(int(parent_id), channel), daemon=True).start()
     target: Callable[[Channel], None] = getattr(importlib.import_module(module), function)
-    target(Channel(pipe_end(int(handle))))
+    try:
+        target(channel)
+    except (BrokenPipeError, ConnectionResetError):  # The parent has gone, and no one is listening.
+        _end_with(int(parent_id), channel)

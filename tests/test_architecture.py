@@ -5,7 +5,7 @@ from conftest import ROOT, python
 # A layer may import only from those before it.
 LAYERS = [
     {"__init__", "errors"},
-    {"files", "plugins", "processes", "schema", "features"},
+    {"files", "plugins", "processes", "schema", "features", "memory"},
     {"config"},
     {"devices"},
     {"data"},
@@ -13,7 +13,7 @@ LAYERS = [
     {"training", "ensemble"},
     {"learner"},
     {"runtime"},
-    {"harness", "classifier"},
+    {"harness", "classifier", "pretraining"},
     {"cli"},
     {"__main__"},
 ]

@@ -239,7 +239,8 @@ def test_a_time_budget_is_planned_for_or_refused(model):
         (TRAIN[0][:2], ["a", "a"], "2 or more classes"),
         (TRAIN[0][:2], ["a", 1], "all text or all numbers"),
         (TRAIN[0][:2], [1, float("nan")], "none missing"),
-        (np.zeros((2, 784)), [0, 1], r"Image 0 .* shape \(784,\)"),
+        (np.zeros((2, 784)), [0, 1], "vectors of 784 numbers, and test_convnext takes images"),
+        (np.zeros((2, 5, 5, 5)), [0, 1], r"Image 0 .* shape \(5, 5, 5\)"),
         (TRAIN[0][:4], [0, 1, 0, 1], "up to 3 images"),
     ],
 )

@@ -8,10 +8,12 @@ import psutil
 import pytest
 import torch
 
+from metadelta.config import View, WorkerConfig
 from metadelta.data.pool import LabelledImages
 from metadelta.devices import find_devices, usable_cores
 from metadelta.ensemble import Ensemble
 from metadelta.errors import MetaDeltaError
+from metadelta.learner import Member
 from metadelta.runtime.cluster import LocalCluster, WorkerLost
 from metadelta.runtime.crew import Crew
 from metadelta.runtime.data_manager import BUFFER_BATCHES, DataManager
@@ -92,24 +94,38 @@ def test_workers_that_die_or_hang_are_dismissed():
         assert crew.names == [] and not hung.is_running()
 
 
-@pytest.mark.parametrize(("slowness", "kept"), [(1, ["cheap", "dear"]), (2, ["cheap"])])
-def test_the_dearest_encoder_goes_only_if_the_budget_needs_it(slowness, kept):
+@pytest.mark.parametrize(
+    ("slowness", "sizes", "hurries"),
+    [
+        (1, {"cheap": 16, "dear": 32}, False),
+        (2, {"cheap": 16, "dear": 16}, False),
+        (4, {"cheap": 16}, False),
+        (20, {"cheap": 16}, True),
+    ],
+)
+def test_no_more_is_given_up_than_the_budget_needs(slowness, sizes, hurries):
     """100 tasks of 10 new images are planned to take 110 s of 125. The first is slow to start."""
-    clock = SimpleNamespace(left=125.0)
-    embedder = SimpleNamespace(images_embedded=Counter(), seconds=Counter())
+    clock, levels = SimpleNamespace(left=125.0), ((View(16),), (View(32),))
+    embedder = SimpleNamespace(images_embedded=Counter(), seconds=Counter(), forget=lambda _: None)
+    members = {
+        name: Member(WorkerConfig(name, levels=levels), None, views)
+        for name, views in zip(["cheap", "dear"], levels, strict=True)
+    }
     learner = SimpleNamespace(
-        embedder=embedder, members={}, ensemble=Ensemble("fusion", {"cheap": 1, "dear": 1})
+        embedder=embedder, members=members, ensemble=Ensemble("fusion", {"cheap": 1, "dear": 1})
     )
     journal = SimpleNamespace(timer=SimpleNamespace(left=lambda: clock.left), note=lambda _: None)
-    pace = Pace(learner, SimpleNamespace(tasks=100, distinct_images=1000), journal)
+    pace, hurried = Pace(learner, SimpleNamespace(tasks=100, distinct_images=1000), journal), False
     clock.left -= 5
     for task in range(100):
         clock.left -= 0.1
-        for name in learner.ensemble.shares:
-            seconds = {"cheap": 0.1, "dear": 0.9}[name] * (slowness if task >= 50 else 1)
+        hurried |= (hurry := pace.must_hurry())
+        for name in [] if hurry else learner.ensemble.shares:
+            seconds = {"cheap": 0.1, "dear": 0.45}[name] * members[name].views[0].size / 16
+            seconds *= slowness if task >= 50 else 1
             embedder.images_embedded[name] += 10
             embedder.seconds[name] += seconds
             clock.left -= seconds
         pace.task_done()
-    assert clock.left > 0
-    assert list(learner.ensemble.shares) == kept
+    assert clock.left > 0 and hurried == hurries
+    assert {name: members[name].views[0].size for name in learner.ensemble.shares} == sizes

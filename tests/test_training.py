@@ -176,9 +176,8 @@ def test_augmentation_does_only_what_is_asked():
 
 def test_adaptation_tunes_a_copy_and_only_its_normalisation():
     encoder = untrained("test_resnet")
-    adapted = adapt(
-        encoder, noise(3), torch.arange(3), Adaptation(steps=2, images=8), VIEW, CPU, "float32"
-    )
+    worker = WorkerConfig("test_resnet", adaptation=Adaptation(steps=2, images=8))
+    adapted = adapt(encoder, worker, Batch(noise(3), torch.arange(3)), VIEW, CPU, "float32")
     assert not changed(untrained("test_resnet"), encoder)
     modules = dict(encoder.named_modules())
     tuned = [key.rpartition(".") for key in changed(encoder, adapted)]

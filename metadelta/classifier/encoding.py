@@ -2,44 +2,52 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..config import Config, View, Views
+from ..config import Adaptation, Config, View, Views, WorkerConfig
+from ..data.chunks import Shape, read_chunks, typical_side, vector_length
 from ..data.images import Picture
 from ..data.pool import Split
 from ..data.tasks import TaskShape
 from ..devices import find_devices
 from ..encoders import FrozenEncoder, build_encoder
+from ..encoders.vectors import VECTOR_NETWORKS
 from ..ensemble import Ensemble
 from ..errors import MetaDeltaError
 from ..learner import Learner, Member
 from ..runtime.planner import BudgetTooSmall, Planner
 from ..runtime.stopwatch import time_embedding
 from ..runtime.timer import Timer, Workload
-from .inputs import read_chunks, typical_side
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 224
-_MOST_ENLARGEMENT = 4  # Beyond it, an image costs more and shows no more.
+_MOST_ENLARGEMENT = 4  # Beyond it, an image costs much more and shows little more.
 _HEAD_SHARE = 0.2  # Of the time to embed, for fitting the head.
 
 
-def reading_size(pictures: Sequence[Picture]) -> int:
-    return int(np.clip(typical_side(pictures), _SMALLEST_SIDE, _LARGEST_SIDE))
+def reading_shape(pictures: Sequence[Picture], side: int | None) -> Shape:
+    if length := vector_length(pictures[0]):
+        return (length,)
+    side = side or int(np.clip(typical_side(pictures), _SMALLEST_SIDE, _LARGEST_SIDE))
+    return 3, side, side
 
 
-def pretrained_learner(config: Config, size: int, exactly: bool) -> Learner:
-    """The config's pretrained encoders, at their best level or at exactly this size."""
-    members = {}
-    for name, worker in config.active_workers(size).items():
-        if worker.pretrained:
-            levels = ((View(size),),) if exactly else _worthwhile(worker.levels, size)
-            worker = replace(worker, levels=levels)
-            members[name] = Member(worker, build_encoder(worker, config.seed), worker.levels[-1])
-    if not members:
-        raise MetaDeltaError("The config has no pretrained worker. Start from a saved learner.")
+def new_learner(
+    workers: Mapping[str, WorkerConfig], config: Config, shape: Shape, exactly: bool
+) -> Learner:
+    """These workers' encoders, at their best level or at exactly the images' size."""
+    members, size = {}, shape[-1]
+    for name, worker in workers.items():
+        if len(shape) == 1 and worker.encoder not in VECTOR_NETWORKS:
+            raise MetaDeltaError(
+                f"The examples are vectors of {size} numbers, and {worker.encoder} takes images. "
+                "Give them their height and width, or use the preset 'vectors'."
+            )
+        levels = ((View(size),),) if exactly else _worthwhile(worker.levels, size)
+        worker = replace(worker, levels=levels, inputs=size if len(shape) == 1 else None)
+        members[name] = Member(worker, build_encoder(worker, config.seed), levels[-1])
     shares = {name: member.config.weight for name, member in members.items()}
     return Learner(members, Ensemble("fusion", shares), config.decoder)
 
@@ -59,15 +67,15 @@ def as_trained(learner: Learner) -> Learner:
 
 
 def within_budget(
-    learner: Learner, config: Config, pictures: Sequence[Picture], size: int, timer: Timer
-) -> Learner:
-    """Keep the encoders and levels with which all the pictures can be embedded in time."""
-    devices = find_devices(config.devices)
+    learner: Learner, config: Config, pictures: Sequence[Picture], shape: Shape, timer: Timer
+) -> tuple[Learner, float]:
+    """Keep the encoders and levels that can embed all the pictures in time, and say how long."""
+    devices, size = find_devices(config.devices), shape[-1]
     start, sample = time.monotonic(), pictures[:: math.ceil(len(pictures) / 8)]
-    next(read_chunks(sample, size))
+    next(read_chunks(sample, shape))
     reading = (time.monotonic() - start) / len(sample) * len(pictures)
     planner = Planner(
-        {name: replace(member.config, pretrained=True) for name, member in learner.members.items()},
+        {name: _frozen(member.config) for name, member in learner.members.items()},
         places=dict.fromkeys(learner.members, devices[0]),
         engines=len(devices),
         workload=Workload(0, 1, len(pictures), 0, size, TaskShape(2, 1, 0), balanced=False),
@@ -87,7 +95,11 @@ def within_budget(
         name: replace(learner.members[name], views=p.views) for name, p in plan.workers.items()
     }
     shares = {name: learner.ensemble.shares[name] for name in members}
-    return Learner(members, Ensemble("fusion", shares), learner.decoder)
+    return Learner(members, Ensemble("fusion", shares), learner.decoder), plan.closing_seconds
+
+
+def _frozen(worker: WorkerConfig) -> WorkerConfig:
+    return replace(worker, pretrained=True, adaptation=Adaptation())
 
 
 @dataclass

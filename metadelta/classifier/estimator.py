@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -14,17 +13,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..config import Config, load_config
-from ..data.images import Picture
+from ..data.chunks import read_all, vector_length
 from ..decoders.prototypes import class_means, membership
 from ..errors import MetaDeltaError
-from ..files import saved_learner
-from ..learner import Learner, load_learner
+from ..plugins import resolve
 from ..runtime.timer import Timer
-from .encoding import as_trained, pretrained_learner, reading_size, within_budget
-from .examples import UNLABELLED, Progress, embed_examples
+from ..training.objectives import OBJECTIVES
+from .examples import Progress, embed_examples
+from .fitting import Fitting
 from .head import fit_head, require_inductive
-from .inputs import as_pictures, labelled, name_of, read_all
-from .lifelong import train_on_base, with_new_classes
+from .inputs import as_pictures, labelled, name_of
+from .lifelong import with_new_classes
 from .model import Answers, Model
 from .predictions import read_additions
 from .review import Review, review
@@ -36,15 +35,19 @@ MAX_EXAMPLES = 50_000  # Labelled and unlabelled together.
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """Classify images from a few labelled examples of each class.
 
-    Images are paths, PIL images or arrays. Labels are text or numbers, and come back as given.
+    Images are paths, PIL images or arrays; the rows of a matrix are feature vectors. Labels are
+    text or numbers, and come back as given.
     An image's answer never depends on the others that are predicted with it.
 
     Args:
-        preset: "default", "fast", "large", or "fsll" for Few-Shot Lifelong Learning.
-        time_budget: Seconds for `fit`. It uses smaller sizes and fewer encoders to keep to them.
+        preset: "default", "fast", "large", "scratch", or another of the presets.
+        time_budget: Seconds for `fit`. It uses smaller sizes and fewer encoders to keep to them,
+            and spends what is spare on training with distorted copies, where that helps.
         config: A YAML config, in place of the preset.
         learner: The folder of a meta-trained learner, whose encoders are then used.
         image_size: The side at which the encoders see images. By default, each encoder's best.
+        adapt: Train the encoders on the examples: "histogram", "prototypical", "contrastive", or
+            "classes" for weight transfer.
 
     Example::
 
@@ -61,12 +64,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         config: str | Path | None = None,
         learner: str | Path | None = None,
         image_size: int | None = None,
+        adapt: str | None = None,
     ) -> None:
         self.preset = preset
         self.time_budget = time_budget
         self.config = config
         self.learner = learner
         self.image_size = image_size
+        self.adapt = adapt
 
     def fit(
         self,
@@ -80,28 +85,18 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         `unlabelled` images of the same classes, in any proportions, sharpen the boundaries.
         """
-        timer = Timer(time.time() + (math.inf if self.time_budget is None else self.time_budget))
-        config = self._config()
-        require_inductive(config.decoder.name)
+        timer = Timer.of(math.inf if self.time_budget is None else self.time_budget)
         pictures, values = labelled(images, labels, fewest_classes=2)
-        classes, numbers = np.unique(values, return_inverse=True)
+        config = self._config(for_vectors=bool(vector_length(pictures[0])))
+        require_inductive(config.decoder.name)
         extra = [] if unlabelled is None else as_pictures(unlabelled)
         if extra and config.decoder.name == "prototypes":
             raise MetaDeltaError("The prototype decoder has no use for unlabelled images.")
-        targets = torch.tensor(numbers.tolist() + [UNLABELLED] * len(extra))
-        pictures += extra
-        _require_room(len(pictures))
-        size = self.image_size or reading_size(pictures)
-        learner = self._first_learner(config, pictures, size, timer)
-
-        chunks: Any = read_all(pictures, size)
-        if config.lifelong:
-            chunks = list(chunks)
-            train_on_base(learner, torch.cat(chunks), targets, config, timer)
-        names = [name_of(picture, number) for number, picture in enumerate(pictures)]
-        examples = embed_examples(learner, chunks, targets, names, progress)
-        head = fit_head(examples, learner.decoder.name)
-        self.model_ = Model(learner, size, classes, examples, head, config.lifelong)
+        _require_room(len(pictures) + len(extra))
+        learner = Path(self.learner) if self.learner else None
+        self.model_ = Fitting(
+            config, pictures, values, extra, timer, learner, self.image_size, self.adapt
+        ).run(progress)
         return self
 
     def add(
@@ -125,7 +120,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         targets = torch.from_numpy(np.searchsorted(classes, values))
 
         learner = model.learner
-        chunks: Any = read_all(pictures, model.image_size)
+        chunks: Any = read_all(pictures, model.input_shape)
         if model.lifelong and (new := torch.from_numpy(~np.isin(values, model.classes))).any():
             chunks = list(chunks)
             old = class_means(
@@ -146,7 +141,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if present.sum() < 2:
             raise MetaDeltaError("These labels would leave the model with a single class.")
         classes, examples = classes[present.numpy()], examples.renumbered(present.cumsum(0) - 1)
-        head = fit_head(examples, learner.decoder.name)
+        head = fit_head(examples, learner)
         self.model_ = replace(model, learner=learner, classes=classes, examples=examples, head=head)
         return self
 
@@ -196,36 +191,24 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _answers(self, images: Any, progress: Progress = lambda _: None) -> Answers:
         model, parts = self._model(), []
-        for pixels in read_all(as_pictures(images), model.image_size):
+        for pixels in read_all(as_pictures(images), model.input_shape):
             parts.append(model.answer(pixels))
             progress(len(pixels))
         return Answers.joined(parts, len(model.classes))
 
-    def _config(self) -> Config:
+    def _config(self, for_vectors: bool) -> Config:
         if self.image_size is not None and not 16 <= self.image_size <= 1024:
             raise MetaDeltaError(f"image_size must be from 16 to 1024, not {self.image_size}.")
         if self.learner and self.image_size:
             raise MetaDeltaError(
                 "A meta-trained learner keeps its own sizes. Leave out image_size."
             )
-        preset = None if self.config and self.preset == "default" else self.preset
+        if self.adapt:
+            resolve("objective", self.adapt, OBJECTIVES)
+        preset: str | None = self.preset
+        if preset == "default":
+            preset = None if self.config else "vectors" if for_vectors else preset
         return load_config(preset, Path(self.config) if self.config else None)
-
-    def _first_learner(
-        self, config: Config, pictures: list[Picture], size: int, timer: Timer
-    ) -> Learner:
-        if self.learner:
-            learner = as_trained(load_learner(saved_learner(Path(self.learner)), config.plugins))
-        else:
-            learner = pretrained_learner(config, size, exactly=self.image_size is not None)
-        if config.lifelong and [list(m.config.blocks) for m in learner.members.values()] != [
-            ["final"]
-        ]:
-            raise MetaDeltaError("Lifelong learning needs one worker, with the one block 'final'.")
-        if self.time_budget is not None:
-            learner = within_budget(learner, config, pictures, size, timer)
-        learner.decoder = config.decoder
-        return learner.place(config.devices, config.precision, cache_megabytes=0)
 
 
 def _require_room(count: int) -> None:

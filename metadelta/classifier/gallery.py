@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jinja2
 
+from ..data.chunks import read_all
 from ..data.images import upright_rgb
 from ..errors import MetaDeltaError
 from .examples import embed
-from .inputs import read_all
 from .model import Model
 from .predictions import UNREADABLE, Prediction
 
@@ -22,7 +22,7 @@ def render_gallery(model: Model, predictions: Iterable[Prediction]) -> str:
     readable = (p for p in predictions if p.confidence is not None or p.label != UNREADABLE)
     doubtful = heapq.nsmallest(_SHOWN, readable, key=lambda p: p.confidence or 0)
     examples, neighbours = model.labelled, []
-    for pixels in read_all([p.file for p in doubtful], model.image_size):
+    for pixels in read_all([p.file for p in doubtful], model.input_shape):
         likeness = model.likeness(embed(model.learner, pixels))
         for rows in likeness.topk(min(_NEIGHBOURS, len(examples))).indices.tolist():
             neighbours.append(

@@ -12,7 +12,9 @@ from ..decoders.kernel import centre_of, centred, self_train
 from ..decoders.prototypes import class_means, membership
 from ..errors import MetaDeltaError
 from ..features import Features
+from ..learner import Learner
 from .examples import UNLABELLED, Examples
+from .graph import group_labels
 from .regression import Regression
 
 _PENALTY = 0.1
@@ -20,6 +22,7 @@ _USUAL_SHARPNESS, _TRUST_IN_USUAL = 12.0, 8.0
 _USUAL_THRESHOLD, _KNOWN_REJECTED = 0.2, 0.05
 _FEWEST_TO_JUDGE = 3  # Leaving one image out of a smaller class says little.
 _FULL_WEIGHT_IMAGES = 5
+_NOISE_IMAGES = 4  # With so many images, a class's direction is about half noise.
 _ROWS_AT_ONCE = 1024
 
 
@@ -39,9 +42,9 @@ class Head:
         return self.directions(features) @ self.coefficients + self.bias
 
 
-def fit_head(examples: Examples, decoder: str) -> Head:
+def fit_head(examples: Examples, learner: Learner) -> Head:
     """A decoder's inductive form: nearest mean, or ridge regression for the kernel decoders."""
-    require_inductive(decoder)
+    require_inductive(decoder := learner.decoder.name)
     labelled = examples.labelled
     centre, labels = centre_of(labelled.features), labelled.labels
     if decoder == "prototypes":
@@ -52,6 +55,8 @@ def fit_head(examples: Examples, decoder: str) -> Head:
         coefficients, left_out = _ridge(_directions(examples.features, centre, order), labels)
         bias = torch.zeros(coefficients.shape[1])
     judged = torch.bincount(labels)[labels] >= _FEWEST_TO_JUDGE
+    if any(member.config.adaptation.always for member in learner.members.values()):
+        judged[:] = False  # An encoder that was trained on an image has not left it out.
     familiar = left_out[judged].amax(1)
     threshold = float(familiar.quantile(_KNOWN_REJECTED)) if judged.any() else _USUAL_THRESHOLD
     return Head(
@@ -83,7 +88,7 @@ def _directions(
 
 
 def _ridge(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows beyond the labels are unlabelled, and get soft labels by self-training."""
+    """Rows beyond the labels are unlabelled, and get labels by their groups or self-training."""
     shown, targets = len(labels), membership(labels)
     weights = _class_weights(labels)[labels]
 
@@ -93,18 +98,35 @@ def _ridge(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     regression = Regression(vectors[:shown], _PENALTY, weights)
     if len(vectors) > shown:
         first = vectors[shown:] @ regression.coefficients(targets - mean(targets))
+        alone = regression.left_out(targets - mean(targets))
         weights = torch.cat([weights, weights.mean().expand(len(first))])
         regression = Regression(vectors, _PENALTY, weights)
-        soft = self_train(
-            first, lambda z: regression.left_out(z)[shown:], labels, False, rounds=5, sharpness=3
-        )
+        groups = group_labels(vectors, torch.cat([labels, first.argmax(1)]), targets.shape[1])
+        if groups is not None and _as_good(groups[:shown], alone.argmax(1), labels):
+            soft = F.one_hot(groups[shown:], targets.shape[1]).float()
+        else:
+            soft = self_train(
+                first,
+                lambda z: regression.left_out(z)[shown:],
+                labels,
+                False,
+                rounds=5,
+                sharpness=3,
+            )
         targets = torch.cat([targets, soft])
     targets -= mean(targets)
     coefficients = regression.coefficients(targets)
     # A class with more images grows longer coefficients, and would drown the small ones.
     lengths = coefficients.norm(dim=0).clamp(min=1e-9)
-    evening = lengths.mean() / lengths
+    # A small class's direction is partly noise, on which its new images score nothing.
+    boost = (1 + _NOISE_IMAGES / labels.bincount()).sqrt()
+    evening = lengths.mean() / lengths * boost / boost.mean()
     return coefficients * evening, regression.left_out(targets)[:shown] * evening
+
+
+def _as_good(new: Tensor, left_out: Tensor, labels: Tensor) -> bool:
+    """Whether the groups agree with the labels as often as leaving one out does."""
+    return bool((new == labels).sum() >= (left_out == labels).sum())
 
 
 def _class_weights(labels: Tensor) -> Tensor:

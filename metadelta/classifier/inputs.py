@@ -1,40 +1,27 @@
 """Images and labels, in whichever form the user has them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from ..data.datasets import read_examples
 from ..data.folders import find_images, read_class_folders
-from ..data.images import Picture, read_image
-from ..devices import usable_cores
-from ..errors import MetaDeltaError, listing
+from ..data.images import Picture
+from ..errors import MetaDeltaError
 
-CHUNK = 64  # Images that are decoded, embedded and answered together.
 COLUMNS = ("file", "label")
 
 
-@dataclass(frozen=True)
-class Chunk:
-    pictures: list[Picture]
-    problems: dict[int, str]  # By position in `pictures`.
-    pixels: Tensor  # Of the others.
-
-
 def as_pictures(images: Any) -> list[Picture]:
-    """Take one image, a folder, or any collection of paths, PIL images and arrays."""
+    """Take one image, a folder, or any collection of paths, PIL images, arrays or vectors."""
     if isinstance(images, str | os.PathLike):
         return list(find_images([Path(images)]))
+    if hasattr(images, "columns"):  # A data frame would iterate over its column names.
+        images = np.asarray(images)
     if isinstance(images, Image.Image) or _is_one_array(images):
         images = [images]
     return [_as_picture(image, index) for index, image in enumerate(images)]
@@ -90,50 +77,6 @@ def name_of(picture: Picture, number: int) -> str:
     return str(picture.absolute()) if isinstance(picture, Path) else f"image {number}"
 
 
-def typical_side(pictures: Sequence[Picture]) -> int:
-    """The median of a sample's longer sides. Broken images are named later, when they are read."""
-    sides = []
-    for picture in pictures[:: max(1, len(pictures) // 50)]:
-        if isinstance(picture, Path):
-            with (
-                suppress(OSError, ValueError, Image.DecompressionBombError),
-                Image.open(picture) as image,
-            ):
-                sides.append(max(image.size))
-        elif isinstance(picture, Image.Image | np.ndarray):
-            sides.append(max(picture.size if isinstance(picture, Image.Image) else picture.shape))
-    return int(np.median(sides or [0]))
-
-
-def read_chunks(pictures: Iterable[Picture], size: int) -> Iterator[Chunk]:
-    def read(picture: Picture) -> np.ndarray | str:
-        try:
-            return read_image(picture, size)
-        except MetaDeltaError as error:
-            return str(error)
-
-    remaining = iter(pictures)
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        while chunk := list(islice(remaining, CHUNK)):
-            outcomes = list(threads.map(read, chunk))
-            problems = {
-                i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)
-            }
-            pixels = np.array([o for o in outcomes if not isinstance(o, str)], np.uint8)
-            yield Chunk(chunk, problems, torch.from_numpy(pixels).view(-1, 3, size, size))
-
-
-def read_all(pictures: Iterable[Picture], size: int) -> Iterator[Tensor]:
-    """At a broken image, stop yielding and read on, so as to name all of them at once."""
-    problems: list[str] = []
-    for chunk in read_chunks(pictures, size):
-        problems += chunk.problems.values()
-        if not problems:
-            yield chunk.pixels
-    if problems:
-        raise MetaDeltaError(f"Replace or remove these images:{listing(problems, most=1000)}")
-
-
 def _is_one_array(images: Any) -> bool:
     shape: Sequence[int] = getattr(images, "shape", ())
     return len(shape) == 3 and shape[2] in (3, 4)
@@ -145,13 +88,15 @@ def _as_picture(image: Any, index: int) -> Picture:
     if isinstance(image, Image.Image | bytes):
         return image
     array = np.asarray(image)
+    if array.ndim == 1 and array.size and array.dtype.kind in "buif":
+        return array
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     is_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
     if not (is_image and array.size and array.dtype.kind in "buif" and array.min() >= 0):
         raise MetaDeltaError(
             f"Image {index} is an array of {array.dtype}, of shape {np.shape(image)}. Give pixels "
-            "from 0 up, as (height, width) with 1, 3 or 4 channels before or after."
+            "from 0 up, as (height, width) with 1, 3 or 4 channels before or after; or a vector."
         )
     return array[..., 0] if array.shape[2:] == (1,) else array
 

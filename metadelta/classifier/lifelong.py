@@ -4,11 +4,10 @@ import copy
 import math
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from ..config import Config, Lifelong
-from ..data.pool import Class, draw_batches
+from ..data.pool import Batch, draw_batches
 from ..learner import Learner
 from ..runtime.timer import Timer
 from ..training.lifelong import learn_classes
@@ -17,12 +16,10 @@ from ..training.loop import Trainer
 _TRAINING_SHARE = 0.6  # Of a time budget; embedding the examples comes after.
 
 
-def train_on_base(
-    learner: Learner, pixels: Tensor, labels: Tensor, config: Config, timer: Timer
-) -> None:
+def train_on_base(learner: Learner, examples: Batch, config: Config, timer: Timer) -> None:
     """Train in place, with the class and rotation losses."""
     assert config.lifelong
-    classes = _by_class(pixels, labels)
+    classes = examples.by_class()
     for member in learner.members.values():
         settings, share = (
             member.config.training,
@@ -30,7 +27,8 @@ def train_on_base(
         )
         batch_size = min(settings.classes, len(classes)) * settings.images
         count = min(
-            settings.max_batches, math.ceil(config.lifelong.epochs * len(pixels) / batch_size)
+            settings.max_batches,
+            math.ceil(config.lifelong.epochs * len(examples.labels) / batch_size),
         )
         trainer = Trainer(
             member.encoder,
@@ -55,10 +53,6 @@ def with_new_classes(
     ((name, member),) = learner.members.items()
     encoder, where = copy.deepcopy(member.encoder), (learner.device, learner.precision)
     learn_classes(
-        encoder, _by_class(pixels, labels), old_prototypes, settings, member.views[0], *where
+        encoder, Batch(pixels, labels).by_class(), old_prototypes, settings, member.views[0], *where
     )
     return Learner({name: replace(member, encoder=encoder)}, learner.ensemble, learner.decoder)
-
-
-def _by_class(pixels: Tensor, labels: Tensor) -> list[Class]:
-    return [[pixels[row] for row in torch.where(labels == label)[0]] for label in labels.unique()]

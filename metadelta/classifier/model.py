@@ -35,6 +35,10 @@ class Model:
     head: Head
     lifelong: Lifelong | None
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.learner.input_shape(self.image_size)
+
     def answer(self, pixels: Tensor) -> Answers:
         if not len(pixels):
             return Answers.joined([], len(self.classes))

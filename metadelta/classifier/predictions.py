@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from ..data.chunks import read_all, read_chunks
 from ..data.images import Picture
 from ..data.tables import from_spreadsheet, has_columns, read_columns, spreadsheet_text
 from ..errors import MetaDeltaError
 from .examples import Progress
-from .inputs import labelled, like_classes, read_all, read_chunks
+from .inputs import labelled, like_classes
 from .model import Model
 
 HEADER = ("file", "label", "confidence")
@@ -59,7 +60,7 @@ def predictions_file(
         rows = csv.writer(stream, lineterminator="\n")
         if not stream.tell():
             rows.writerow(HEADER)
-        for chunk in read_chunks(remaining(), model.image_size):
+        for chunk in read_chunks(remaining(), model.input_shape):
             verdicts = iter(_verdicts(model, chunk.pixels, labels, reject_unknown))
             for position, file in enumerate(chunk.pictures):
                 assert isinstance(file, Path)
@@ -110,7 +111,7 @@ def _corrected_rows(model: Model, path: Path) -> list[tuple[Path, str]]:
     ]
     corrected = [(file, label) for file, label, confidence in rows if confidence is None]
     guessed = [(file, label, stated) for file, label, stated in rows if stated is not None]
-    chunks = read_all((file for file, _, _ in guessed), model.image_size)
+    chunks = read_all((file for file, _, _ in guessed), model.input_shape)
     answers = (answer for pixels in chunks for answer in model.answer(pixels).probabilities)
     for (file, label, stated), answer in zip(guessed, answers, strict=True):
         if abs(answer.max() - stated) > _CONFIDENCE_TOLERANCE:

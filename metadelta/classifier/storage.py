@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..config import Lifelong
-from ..encoders.weights import load_weights, save_weights
+from ..encoders.weights import group, grouped, load_metadata, load_weights, save_weights
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner.storage import describe_learner, require_version, restore_learner
@@ -62,8 +61,7 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
         "examples": {"labels": examples.labels},
         "head": {"coefficients": head.coefficients, "bias": head.bias, "left_out": head.left_out},
     }
-    tensors = {f"{group}/{key}": t for group, part in groups.items() for key, t in part.items()}
-    save_weights(tensors, path, metadata={_KEY: json.dumps(plain(manifest))})
+    save_weights(grouped(groups), path, metadata={_KEY: json.dumps(plain(manifest))})
 
 
 def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, Any]]:
@@ -72,13 +70,12 @@ def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, A
     require_version(raw, FORMAT_VERSION, path)
     manifest, tensors = parse(_Manifest, raw, str(path)), load_weights(path)
 
-    def group(name: str) -> dict[str, Tensor]:
-        return {k.partition("/")[2]: t for k, t in tensors.items() if k.startswith(f"{name}/")}
-
     def blocks(name: str) -> tuple[Tensor, ...]:
-        return tuple(tensors[f"{name}/{i}"] for i in range(len(group(name))))
+        return tuple(tensors[f"{name}/{i}"] for i in range(len(group(tensors, name))))
 
-    learner = restore_learner(manifest.learner, lambda name: group(f"member.{name}"), path, trusted)
+    learner = restore_learner(
+        manifest.learner, lambda name: group(tensors, f"member.{name}"), path, trusted
+    )
     learner.place(cache_megabytes=0)
     features = Features(blocks("features"), manifest.block_weights)
     examples = Examples(
@@ -88,7 +85,7 @@ def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, A
         blocks("centre"),
         sharpness=manifest.sharpness,
         unknown_below=manifest.unknown_below,
-        **group("head"),
+        **group(tensors, "head"),
     )
     model = Model(
         learner, manifest.image_size, np.array(manifest.classes), examples, head, manifest.lifelong
@@ -100,9 +97,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise MetaDeltaError(f"There is no model file at {path}. 'metadelta fit' writes one.")
     try:
-        with safe_open(path, "pt") as file:
-            return json.loads((file.metadata() or {})[_KEY])
-    except (SafetensorError, KeyError, ValueError) as error:
+        return json.loads(load_metadata(path)[_KEY])
+    except (KeyError, ValueError) as error:
         raise MetaDeltaError(
             f"{path} is not a MetaDelta model, or is cut short. Copy it again, or fit a new one."
         ) from error

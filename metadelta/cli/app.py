@@ -7,6 +7,7 @@ from .compare import compare
 from .data import data
 from .photos import add, evaluate, fit
 from .predict import predict
+from .pretrain import pretrain
 from .run import run
 
 app = typer.Typer(
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (fit, predict, evaluate, add):
+for command in (fit, predict, evaluate, add, pretrain):
     app.command(rich_help_panel="Your own images")(command)
 for challenge_command in (run, compare, bundle, competition):
     app.command(rich_help_panel="Challenges")(challenge_command)

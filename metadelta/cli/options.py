@@ -5,7 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Preset = Annotated[str | None, Option(help="default, fast, large, paper or fsll.", metavar="NAME")]
+Preset = Annotated[
+    str | None,
+    Option(
+        help="default, fast, large, scratch, paper, adapted, fsll or ten_samples.", metavar="NAME"
+    ),
+]
 ConfigFile = Annotated[
     Path | None, Option(help="A YAML config. It can extend a preset, or be a run's saved config.")
 ]

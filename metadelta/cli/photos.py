@@ -31,6 +31,10 @@ def fit(
         int | None,
         Option(help="The side at which images are seen.", show_default="each encoder's best"),
     ] = None,
+    adapt: Annotated[
+        str | None,
+        Option(help="Train the encoders by histogram, prototypical, contrastive or classes."),
+    ] = None,
     time_budget: Annotated[
         float | None, Option(help="Seconds from start to exit.", metavar="SECONDS")
     ] = None,
@@ -51,7 +55,12 @@ def fit(
     if time_budget is not None:
         time_budget -= time.time() - process_start_time() + _EXIT_SECONDS
     model = FewShotClassifier(
-        preset or "default", time_budget, config=config, learner=learner, image_size=image_size
+        preset or "default",
+        time_budget,
+        config=config,
+        learner=learner,
+        image_size=image_size,
+        adapt=adapt,
     )
     with counting("Embedding", len(pictures) + len(extra)) as progress:
         model.fit(pictures, labels, extra, progress=progress)

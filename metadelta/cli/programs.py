@@ -13,10 +13,9 @@ from ..data.protocols import PROTOCOLS
 from ..files import saved_learner
 from ..harness.ingestion import ingest
 from ..harness.job import Ingestion
-from ..harness.pipeline import submission_options
+from ..harness.pipeline import Terms, submission_options
 from ..harness.scoring import PAGE, Scoring, score
 from ..harness.submissions import METADELTA
-from ..processes import process_start_time
 from .exits import clean_exit
 from .progress import progress
 from .tables import print_scores
@@ -42,6 +41,7 @@ def ingestion() -> None:
     add("--config", type=Path, help="a config file for MetaDelta")
     add("--learner", type=Path, help="test this saved learner without training")
     add("--ray", metavar="ADDRESS", help="run MetaDelta's workers on this Ray cluster")
+    _add_switch(parser, "resume", False, "carry on an interrupted run")
     flags = parser.parse_args()
     if not _debug(flags):
         return
@@ -54,8 +54,9 @@ def ingestion() -> None:
         protocol=flags.protocol,
         tasks=flags.test_tasks_per_dataset,
     )
-    configured = flags.submission_dir == METADELTA or flags.preset or flags.config
-    budget = config.time_budget if configured else flags.time_budget
+    terms = Terms.of(
+        config, flags.submission_dir, bool(flags.preset or flags.config), flags.time_budget
+    )
     learner = flags.learner and saved_learner(flags.learner)
     request = Ingestion(
         flags.input_data_dir,
@@ -65,10 +66,11 @@ def ingestion() -> None:
         config.tasks,
         flags.image_size,
         config.seed,
-        deadline=budget and process_start_time() + budget - _EXIT_SECONDS,
+        deadline=terms.deadline and terms.deadline - _EXIT_SECONDS,
         max_task_seconds=flags.max_time,
         overwrite=flags.overwrite_previous_results,
-        options=submission_options(config if configured else None, learner, flags.ray),
+        resume=flags.resume,
+        options=submission_options(terms.config, learner, flags.ray),
     )
     # Plain lines even on a terminal, since the submission prints there too.
     shown = (

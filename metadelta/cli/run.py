@@ -37,15 +37,17 @@ def run(
     ray: Annotated[
         str | None, Option(help="Run the workers on this Ray cluster.", metavar="ADDRESS")
     ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Carry on an interrupted run, with a new time budget.")
+    ] = False,
 ) -> None:
     """Meta-train, meta-test and score, within a time budget."""
     from rich.console import Console
 
     from ..config import load_config
     from ..data.datasets import shipped
-    from ..harness.pipeline import Run, run_and_score
+    from ..harness.pipeline import Run, Terms, run_and_score
     from ..harness.scoring import PAGE
-    from ..processes import process_start_time
     from .progress import progress
     from .tables import print_scores
 
@@ -61,18 +63,16 @@ def run(
         max_workers=workers,
         devices=devices.replace(",", " ").split() if devices else None,
     )
-    # Somebody else's submission is held to no budget, and given no config, that was not asked for.
-    configured = not submission or bool(preset or config)
-    budget = settings.time_budget if configured else time_budget
+    terms = Terms.of(settings, submission, bool(preset or config), time_budget)
     request = Run(
         data or shipped("sample_data"),
         out,
         settings,
-        deadline=budget and process_start_time() + budget,
-        share_config=configured,
+        terms,
         submission=submission,
         learner=learner,
         ray=ray,
+        resume=resume,
     )
     with progress(Console()) as observe:
         results = run_and_score(request, observe)

@@ -9,8 +9,8 @@ _FLOATS_IN_CACHE = 200_000
 
 
 def to_uint8(images: Tensor) -> Tensor:
-    """Convert the harness's floats in [0, 1]."""
-    if images.dtype == torch.uint8:
+    """Convert the harness's floats in [0, 1]. Feature vectors stay as they are."""
+    if images.dtype == torch.uint8 or images.dim() == 2:
         return images
     pixels = torch.empty(images.shape, dtype=torch.uint8)
     # A few at a time, so that the intermediate floats never leave the processor's cache.

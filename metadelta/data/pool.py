@@ -17,6 +17,8 @@ _FEWEST_VALIDATION_CLASSES = 5
 _FEWEST_VALIDATION_IMAGES = 4  # A class.
 _FEWEST_SAMPLED = 6  # A class.
 
+Class = list[Tensor]
+
 
 @dataclass(frozen=True)
 class LabelledImages:
@@ -32,15 +34,21 @@ class Batch:
     images: Tensor
     labels: Tensor
 
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.images[rows], self.labels[rows])
+
+    def by_class(self) -> list[Class]:
+        order, counts = self.labels.argsort(stable=True), self.labels.unique(return_counts=True)[1]
+        return [
+            [self.images[row] for row in rows.tolist()] for rows in order.split(counts.tolist())
+        ]
+
 
 @dataclass(frozen=True)
 class ValidationSet:
     images: Tensor
     tasks: list[TaskRows]  # Rows index `images`.
     one_domain: bool  # Whether the test classes can be expected to be of the same kind.
-
-
-Class = list[Tensor]
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,15 @@ def draw_batches(
             for row in random.choice(len(classes[label]), each, replace=len(classes[label]) < each)
         ]
         yield Batch(torch.stack(images), torch.from_numpy(chosen).repeat_interleave(each))
+
+
+def shuffled_batches(examples: Batch, size: int, seed: Iterable[int]) -> Iterator[Batch]:
+    """Endless epochs of whole batches, gathered on whichever device holds the examples."""
+    random, count = np.random.default_rng(list(seed)), len(examples.labels)
+    while True:
+        order = torch.from_numpy(random.permutation(count)).to(examples.images.device)
+        for rows in order[: max(size, count - count % size)].split(size):
+            yield examples[rows]
 
 
 def draw_sample(classes: list[Class], images: int, seed: int) -> Batch:

@@ -1,4 +1,4 @@
-"""Labelled images in the forms that `metadelta data convert` reads."""
+"""Labelled images in the forms that `metadelta data convert` and `pretrain` read."""
 
 import zipfile
 from collections.abc import Iterator
@@ -22,7 +22,9 @@ class Source:
     examples: list[tuple[Picture, str]]
 
 
-def read_source(path: Path, columns: tuple[str, str] = ("file", "label")) -> Source:
+def read_source(
+    path: Path, columns: tuple[str, str] = ("file", "label"), allow_vectors: bool = False
+) -> Source:
     """`columns` name a CSV's file and label columns."""
     if not path.exists():
         raise MetaDeltaError(f"There is nothing at {path}.")
@@ -43,13 +45,13 @@ def read_source(path: Path, columns: tuple[str, str] = ("file", "label")) -> Sou
             raise MetaDeltaError(f"{path} has no class folders with images in them.")
         return Source(name, [*examples])
     if path.suffix.lower() == ".npz":
-        return Source(name, list(_archive(path)))
+        return Source(name, list(_archive(path, allow_vectors)))
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return Source(name, [*read_examples(path, columns, path.parent)])
     raise MetaDeltaError(f"{path} is not a folder, a .csv file or a .npz archive.")
 
 
-def _archive(path: Path) -> Iterator[tuple[Picture, str]]:
+def _archive(path: Path, allow_vectors: bool) -> Iterator[tuple[Picture, str]]:
     try:
         with np.load(path) as archive:
             keys = {key.lower(): key for key in archive}
@@ -74,7 +76,8 @@ def _archive(path: Path) -> Iterator[tuple[Picture, str]]:
             if not 0 <= labels.min() <= labels.max() < len(names):
                 raise MetaDeltaError(f"{path}: labels must count from 0 through class_names.")
             labels = names[labels]
-        yield from zip(_pictures(images, path), labels.astype(str).tolist(), strict=True)
+        pictures = images if allow_vectors and images.ndim == 2 else _pictures(images, path)
+        yield from zip(pictures, labels.astype(str).tolist(), strict=True)
 
 
 def _pictures(images: np.ndarray, path: Path) -> np.ndarray:

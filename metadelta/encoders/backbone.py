@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import MetaDeltaError
 from .pooling import POOLINGS
+from .small import SMALL_NETWORKS
 
 # Transformers of these families resample their position embedding to any image size.
 _RESIZABLE_FAMILIES = ["vision_transformer", "vision_transformer_hybrid", "deit", "eva"]
@@ -87,7 +88,8 @@ class Backbone(nn.Module):
 def _create(name: str, pretrained: bool, file: str | None) -> Any:
     if not timm.is_model(name):
         raise MetaDeltaError(
-            f"Unknown encoder {name!r}. Use a name from timm.list_models(), conv4, or module:name."
+            f"Unknown encoder {name!r}. Use a name from timm.list_models(), module:name, or one "
+            f"of {', '.join(SMALL_NETWORKS)}."
         )
     options: dict[str, Any] = {"num_classes": 0}
     if timm.models.is_model_in_modules(name, _RESIZABLE_FAMILIES):

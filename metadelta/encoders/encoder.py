@@ -1,6 +1,7 @@
 """The one interface to every encoder, and its factory."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +12,32 @@ from ..data.pixels import to_floats
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..plugins import is_plugin, resolve
+from . import strokes
 from .backbone import Backbone
-from .small import SMALL_NETWORKS
+from .small import SMALL_NETWORKS, Stages
+from .vectors import VECTOR_NETWORKS
+from .weights import load_weights
+
+PRETRAINED_MEMBER = "encoder"  # The one member of the learner that 'metadelta pretrain' saves.
 
 
 class Encoder(nn.Module):
-    """Wraps a network that maps images in [0, 1] to a tensor, or to a dict of named blocks."""
+    """Wraps a network that maps images in [0, 1] to a tensor, or to a dict of named blocks.
 
-    def __init__(self, network: nn.Module, blocks: Mapping[str, float]) -> None:
+    With `inputs`, the network takes vectors of that length in place of images.
+    """
+
+    def __init__(
+        self, network: nn.Module, blocks: Mapping[str, float], inputs: int | None = None
+    ) -> None:
         super().__init__()
         self.network = network
-        self.blocks = dict(blocks)
+        self.blocks, self.inputs = dict(blocks), inputs
 
     def forward(self, images: Tensor, view: View) -> dict[str, Tensor]:
         """Return every block of the network, among them "final", on which heads are trained."""
-        images = _resized_floats(images, self.input_side(view, images.shape[-1]))
+        if not self.inputs:
+            images = _resized_floats(images, self.input_side(view, images.shape[-1]))
         if not isinstance(self.network, Backbone):  # Which normalises first, and casts after.
             images = images.to(next(self.parameters(), images).dtype)
         output = self.network(images.flip(3) if view.flip else images)
@@ -36,11 +48,14 @@ class Encoder(nn.Module):
             )
         return {name: block.flatten(1).float() for name, block in blocks.items()}
 
+    def input_shape(self, image_side: int) -> tuple[int, ...]:
+        return (self.inputs,) if self.inputs else (3, image_side, image_side)
+
     def input_side(self, view: View, image_side: int) -> int:
         wish = view.side(image_side)
         if isinstance(self.network, Backbone):
             return self.network.input_size(wish)
-        return wish or image_side
+        return wish or getattr(self.network, "own_size", None) or image_side
 
     def features(self, images: Tensor, views: tuple[View, ...]) -> Features:
         """The configured blocks, averaged over the views."""
@@ -63,18 +78,39 @@ def build_encoder(
     worker: WorkerConfig, seed: int = 0, state: Mapping[str, Tensor] | None = None
 ) -> Encoder:
     """Build a worker's encoder: with `state` if given, else pretrained or seeded."""
+    if state is None and worker.weights and Path(worker.weights).is_dir():
+        state = load_weights(Path(worker.weights, f"{PRETRAINED_MEMBER}.safetensors"))
+    elif state is None and worker.pretrained and worker.encoder == "strokes":
+        state = load_weights(strokes.WEIGHTS)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        if worker.encoder in SMALL_NETWORKS or is_plugin(worker.encoder):
-            network = resolve("encoder", worker.encoder, SMALL_NETWORKS)()
-        else:
-            pretrained = worker.pretrained and state is None
-            file = worker.weights if pretrained else None
-            network = Backbone(worker.encoder, list(worker.blocks), pretrained, file)
-    encoder = Encoder(network, worker.blocks).eval()
+        network = _network(worker, pretrained=worker.pretrained and state is None)
+    encoder = Encoder(network, worker.blocks, worker.inputs).eval()
     if state is not None:
-        encoder.load_state_dict(state)
+        try:
+            encoder.load_state_dict(state)
+        except RuntimeError as error:
+            raise MetaDeltaError(
+                f"The weights{f' in {worker.weights}' if worker.weights else ''} are not those "
+                f"of {worker.encoder}. Name the encoder that they were trained as."
+            ) from error
     return encoder
+
+
+def _network(worker: WorkerConfig, pretrained: bool) -> nn.Module:
+    name, blocks = worker.encoder, list(worker.blocks)
+    if name not in SMALL_NETWORKS | VECTOR_NETWORKS and not is_plugin(name):
+        return Backbone(name, blocks, pretrained, worker.weights if pretrained else None)
+    if pretrained and worker.weights and not is_plugin(name):
+        raise MetaDeltaError(f"{worker.weights} is not a folder from 'metadelta pretrain'.")
+    if name in VECTOR_NETWORKS:
+        if not worker.inputs:
+            raise MetaDeltaError(f"The encoder {name} takes vectors, not images.")
+        return VECTOR_NETWORKS[name](worker.inputs)
+    network = resolve("encoder", name, SMALL_NETWORKS)()
+    if isinstance(network, Stages):
+        network.tap(blocks)
+    return network
 
 
 def _resized_floats(images: Tensor, size: int) -> Tensor:

@@ -13,6 +13,7 @@ from .encoder import Encoder
 # For images of 224 px. Smaller ones go in larger batches, up to a point.
 _BATCH_SIZES = {"cpu": 8, "cuda": 128}
 _MOST_GROWTH = 16
+_VECTORS_AT_ONCE = 1024
 
 
 class FrozenEncoder:
@@ -20,7 +21,8 @@ class FrozenEncoder:
 
     def __init__(self, encoder: Encoder, device: str | torch.device, precision: Precision) -> None:
         self._device = torch.device(device)
-        dtype = number_type(self._device, precision)
+        # A vector's numbers can be of any size, and need all their digits.
+        dtype = number_type(self._device, "float32" if encoder.inputs else precision)
         self._encoder = copy.deepcopy(encoder).eval().requires_grad_(False)
         self._encoder.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # On a CPU, autocast's conversions cost more than they save. On a GPU they are cheap, and
@@ -35,18 +37,19 @@ class FrozenEncoder:
                 # half as fast.
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
-        self._batch = ShrinkingBatch(_BATCH_SIZES[self._device.type])
+        self._batch = ShrinkingBatch()
 
     def batch_size(self, image_side: int, views: tuple[View, ...]) -> int:
+        if self._encoder.inputs:
+            return _VECTORS_AT_ONCE
         side = max(self._encoder.input_side(view, image_side) for view in views)
-        return max(1, int(self._batch.size * min(_MOST_GROWTH, (224 / side) ** 2)))
+        return max(1, int(_BATCH_SIZES[self._device.type] * min(_MOST_GROWTH, (224 / side) ** 2)))
 
     @torch.no_grad()
     def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
-        def embed(_: int) -> Features:
-            batch_size = self.batch_size(images.shape[-1], views)
+        def embed(batch_size: int) -> Features:
             batches = (upload(batch, self._device) for batch in images.split(batch_size))
             with mixed_precision(self._device, self._autocast):
                 return Features.stack([self._encoder.features(batch, views) for batch in batches])
 
-        return self._batch.run(embed).to("cpu")
+        return self._batch.run(embed, self.batch_size(images.shape[-1], views)).to("cpu")

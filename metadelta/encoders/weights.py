@@ -1,9 +1,10 @@
 """An encoder's weights on disk, as safetensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -20,8 +21,28 @@ def save_weights(
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
-    try:
+    with _explained(path):
         return load_file(path)
+
+
+def load_metadata(path: Path) -> dict[str, str]:
+    with _explained(path), safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
+def grouped(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Several sets of tensors, for one file."""
+    return {f"{name}/{key}": t for name, part in groups.items() for key, t in part.items()}
+
+
+def group(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
+    return {key.partition("/")[2]: t for key, t in tensors.items() if key.startswith(f"{name}/")}
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, SafetensorError) as error:
         raise MetaDeltaError(
             f"{path} is missing, cut short or damaged ({error}). Copy it again."

@@ -1,4 +1,4 @@
-"""The report's charts, as SVG to put inline."""
+"""Charts, as SVG that can be put inline."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -43,6 +43,23 @@ def learning_curves(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
         axes.plot(*zip(*kept, strict=True), "o", ms=5, color=line.get_color())
     axes.legend(frameon=False)
     return _svg(axes)
+
+
+@matplotlib.rc_context(_STYLE)
+def training_curves(curves: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
+    """Loss, top-1 and top-5 against epochs."""
+    panels = Figure(figsize=(11, 3.2), layout="constrained").subplots(1, 3)
+    measures = [
+        ("loss", "Training loss", 1),
+        ("top1", "Top-1 (%)", 100),
+        ("top5", "Top-5 (%)", 100),
+    ]
+    for axes, (key, label, scale) in zip(panels, measures, strict=True):
+        axes.set(xlabel="Epochs", ylabel=label)
+        for name, curve in curves.items():
+            axes.plot([p["epochs"] for p in curve], [scale * p[key] for p in curve], label=name)
+    panels[0].legend(frameon=False)
+    return _svg(panels[0])
 
 
 def _axes(x_label: str, y_label: str) -> Axes:

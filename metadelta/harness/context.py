@@ -55,3 +55,4 @@ class RunContext:
     balanced_queries: bool
     seed: int
     options: dict[str, Any] = field(default_factory=dict)  # The user's, for the submission to read.
+    resume_from: str | None = None  # The model folder of the interrupted run that this carries on.

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from ..config import Config
 from ..data.pool import LabelledImages
-from ..learner import Learner, Predictor, load_learner, save_learner
+from ..learner import Learner, load_learner, save_learner
 from ..learner.storage import MANIFEST
+from ..runtime.checkpoints import Checkpoints
 from ..runtime.cluster import Cluster, LocalCluster
 from ..runtime.controller import Controller
+from ..runtime.examinee import Examinee
 from ..runtime.journal import Journal, Log, Report
-from ..runtime.pace import Pace
 from ..runtime.remote import remote_engines
 from ..runtime.timer import Timer
 from .context import RunContext
@@ -28,9 +29,9 @@ _loaded: dict[tuple[Path, int], "Entry"] = {}
 class Entry:
     """A learner on its way through a harness."""
 
-    def __init__(self, learner: Learner, config: Config, balanced: bool) -> None:
-        self.learner, self._config, self._balanced = learner, config, balanced
-        self._pace: Pace | None = None
+    def __init__(self, learner: Learner, config: Config, examinee: Examinee | None = None) -> None:
+        self.learner, self._config, self._examinee = learner, config, examinee
+        self._saved_in: Path | None = None
 
     @classmethod
     def meta_train(
@@ -43,23 +44,27 @@ class Entry:
     ) -> "Entry":
         """Train, unless the options name a saved `learner`; on a `ray` cluster if they name one."""
         setting = find_setting(context)
-        config, workload, options = setting.config, setting.workload, setting.context.options
+        config, workload, context = setting.config, setting.workload, setting.context
         journal = Journal(Timer(workload.deadline), report, log)
-        cluster = _cluster(config, options.get("ray"))
-        if options.get("learner"):
-            learner = _load(Path(options["learner"]), config)
+        cluster = _cluster(config, context.options.get("ray"))
+        earlier = Path(context.resume_from) if context.resume_from else None
+        if earlier and not (earlier / MANIFEST).exists():
+            earlier = None
+        if folder := earlier or context.options.get("learner"):
+            learner = _load(Path(folder), config)
             workers = {name: member.config for name, member in learner.members.items()}
             config = replace(config, workers=workers, decoder=learner.decoder, plan=None)
         else:
-            controller = Controller(config, workload, cluster, journal, checkpoints, first_encoder)
+            kept = Checkpoints(checkpoints, journal, resume=bool(context.resume_from))
+            controller = Controller(config, workload, cluster, journal, kept, first_encoder)
             learner, config = controller.meta_train(source)
         if cluster.remote:
             journal.begin("spreading the learner")
             engines = remote_engines(cluster, learner.members, config, journal)
             learner.place(config.devices, config.precision, config.cache_megabytes, engines)
         journal.begin("meta-testing")
-        entry = cls(learner, config, workload.balanced)
-        entry._pace = Pace(learner, workload, journal)
+        entry = cls(learner, config, Examinee(learner, workload, journal))
+        entry._saved_in = earlier
         return entry
 
     @classmethod
@@ -68,19 +73,19 @@ class Entry:
         key = _identity(folder)
         if key not in _loaded:
             config = own_config()
-            _remember(key, cls(_load(folder, config), config, balanced=True))
+            _remember(key, cls(_load(folder, config), config))
         return _loaded[key]
 
     def save(self, folder: Path) -> None:
-        save_learner(self.learner, folder)
-        self._config.save(folder / RESOLVED_CONFIG)
+        if folder != self._saved_in:
+            self._config.save(folder / RESOLVED_CONFIG)
+            save_learner(self.learner, folder)
         _remember(_identity(folder), self)
 
-    def answer(self, predictor: Predictor, images: Tensor) -> np.ndarray:
-        probabilities = predictor.predict(images, self._balanced)
-        if self._pace:
-            self._pace.task_done()
-        return probabilities
+    def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
+        if self._examinee:
+            return self._examinee.answer(support, labels, query)
+        return self.learner.fit(support, labels).predict(query, balanced=True)
 
 
 class SavedEntry:

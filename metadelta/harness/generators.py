@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -17,8 +16,9 @@ from ..data.images import read_image
 from ..data.tasks import TaskRows, TaskShape, draw_mixed_tasks
 from ..devices import usable_cores
 from ..errors import MetaDeltaError, listing
+from ..memory import spare_memory, total_memory
 
-_MEMORY_SHARE = 0.15  # Of this machine's, for decoded images.
+_MEMORY_SHARE, _SPARE_SHARE = 0.15, 0.2  # The most for decoded images: of all, and of the spare.
 
 
 @dataclass
@@ -38,8 +38,8 @@ class ImageStore:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self.capacity = int(psutil.virtual_memory().total * _MEMORY_SHARE) // (3 * size * size)
-        self._read = lru_cache(self.capacity)(partial(read_image, size=size))
+        room = max(0, min(total_memory() * _MEMORY_SHARE, spare_memory() * _SPARE_SHARE))
+        self._read = lru_cache(int(room) // (3 * size * size))(partial(read_image, size=size))
 
     def check(self, files: Iterable[Path]) -> None:
         """Decode the files now, and name all that cannot be."""
@@ -69,6 +69,8 @@ class ImageStore:
             images = self.floats([dataset.files[row] for row in rows])
             return images, torch.tensor(labels), torch.tensor(dataset.labels[rows])
 
+        if spare_memory() < 0:
+            self._read.cache_clear()
         support, query = (
             part(task.support, task.support_labels),
             part(task.query, task.query_labels),

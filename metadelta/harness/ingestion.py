@@ -5,22 +5,22 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
 import yaml
 
 from ..errors import MetaDeltaError
-from ..files import write_json, write_text
+from ..files import remove_scratch_files, write_text
 from ..processes import Child
+from .gauge import MemoryGauge
 from .job import Ingestion, Job, prepare
-from .memory import MemoryGauge
 from .outputs import fresh_folder
+from .resuming import Account, Earlier, can_resume, resumed
 from .submissions import opened
 
 METADATA = "metadata_ingestion"
-REPORT = "logs/report.json"
 
 _TICK_SECONDS = 0.5
 _EXIT_SECONDS = 0.5
@@ -51,20 +51,25 @@ def ingest(
     began = time.monotonic()
     with opened(request.submission) as code:
         job = prepare(request, code)
-        make_way()
-        fresh_folder(request.output, request.overwrite, request.inputs)
-        (request.output / "model").mkdir()
-        write_text(request.output / "logs" / "experimental_settings.txt", _describe(job))
-        status = Status(len(job.tasks), request.deadline)
-        child = Child(f"{__package__}.session", "serve")
-        try:
-            _watch(child, job, status, observe)
-        finally:
-            child.kill()
-            if status.report:
-                write_json(request.output / REPORT, status.report)
+        if request.resume and can_resume(request.output):
+            job, earlier = resumed(job)
+        else:
+            job, earlier = replace(job, request=replace(request, resume=False)), Earlier()
+            make_way()
+            fresh_folder(request.output, request.overwrite, request.inputs)
+            (request.output / "model").mkdir()
+            write_text(request.output / "logs" / "experimental_settings.txt", _describe(job))
+        status = Status(len(job.tasks), request.deadline, answered=job.answered)
+        account = Account(job, earlier)
+        if job.answered < len(job.tasks):
+            child = Child(f"{__package__}.session", "serve")
+            try:
+                _watch(child, job, status, account, observe)
+            finally:
+                child.kill()
+                remove_scratch_files(request.output)
     metadata = {
-        "Total execution time": time.monotonic() - began,
+        "Total execution time": earlier.seconds + time.monotonic() - began,
         "Meta-train time": status.seconds["meta-training"],
         "Meta-test time": status.seconds["meta-testing"],
         "Number of test datasets": len(job.test),
@@ -77,10 +82,12 @@ def ingest(
     return status
 
 
-def _watch(child: Child, job: Job, status: Status, observe: Callable[[Status], None]) -> None:
+def _watch(
+    child: Child, job: Job, status: Status, account: Account, observe: Callable[[Status], None]
+) -> None:
     limit = job.request.max_task_seconds
     deadline = (job.request.deadline or math.inf) - _EXIT_SECONDS
-    task_deadline, last_event, memory = math.inf, time.time(), MemoryGauge()
+    task_deadline, last_event, memory = math.inf, time.time(), MemoryGauge(psutil.Process())
     with suppress(OSError):  # A child that died at once is noticed below.
         child.send(job)
     while True:
@@ -102,7 +109,7 @@ def _watch(child: Child, job: Job, status: Status, observe: Callable[[Status], N
             case "phase":
                 status.phase = content
             case "report":
-                status.report = content
+                status.report = account.update(content)
             case "loaded":
                 task_deadline = now + limit
             case "task":  # Officially loading is not timed, but it must not hang for ever.

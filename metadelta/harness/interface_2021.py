@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
-from ..learner import Predictor
 from .entry import Entry, SavedEntry
 
 # Each pipeline counts its classes from 0.
@@ -30,18 +29,18 @@ class MyMetaLearner:
 class MyLearner(SavedEntry):
     def fit(self, dataset_train: Iterable[Any]) -> "MyPredictor":
         images, labels = _columns(dataset_train)
-        predictor = self.entry.learner.fit(_pixels(images), torch.from_numpy(labels).long())
-        return MyPredictor(self.entry, predictor)
+        return MyPredictor(self.entry, _pixels(images), torch.from_numpy(labels).long())
 
 
 @dataclass
 class MyPredictor:
     entry: Entry
-    predictor: Predictor
+    support: Tensor
+    labels: Tensor
 
     def predict(self, dataset_test: Iterable[Any]) -> np.ndarray:
         (images,) = _columns(dataset_test)
-        return self.entry.answer(self.predictor, _pixels(images))
+        return self.entry.answer(self.support, self.labels, _pixels(images))
 
 
 def _lots(generator: Any) -> Iterator[LabelledImages]:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
-from ..learner import Predictor
 from .entry import Entry, SavedEntry
 
 
 class MyMetaLearner:
+    resumes = True
+
     def __init__(self, train_classes: int, total_classes: int, logger: Any) -> None:
         self._logger = logger
 
@@ -38,16 +39,17 @@ class MyMetaLearner:
 class MyLearner(SavedEntry):
     def fit(self, support_set: tuple[Tensor, Tensor, Tensor, int, int]) -> "MyPredictor":
         images, labels, *_ = support_set
-        return MyPredictor(self.entry, self.entry.learner.fit(images, labels))
+        return MyPredictor(self.entry, images, labels)
 
 
 @dataclass
 class MyPredictor:
     entry: Entry
-    predictor: Predictor
+    support: Tensor
+    labels: Tensor
 
     def predict(self, query_set: Tensor) -> np.ndarray:
-        return self.entry.answer(self.predictor, query_set)
+        return self.entry.answer(self.support, self.labels, query_set)
 
 
 def _labelled(task: Any) -> LabelledImages:

@@ -33,6 +33,7 @@ class Ingestion:
     deadline: float | None = None  # By `time.time()`.
     max_task_seconds: float = 1000
     overwrite: bool = False
+    resume: bool = False  # Carry on from what an interrupted run left in `output`.
     capture_output: bool = False  # Send what the submission prints to logs/output.txt.
     options: dict[str, Any] = field(default_factory=dict)  # Passed on in the run context.
 
@@ -53,6 +54,7 @@ class Job:
     validation: list[Dataset]
     test: list[Dataset]
     tasks: list[TaskRows]
+    answered: int = 0  # The first so many tasks were answered by the run that this carries on.
 
 
 def draw_protocol_tasks(

@@ -9,6 +9,7 @@ from ..config import Config
 from ..data.datasets import read_split
 from ..data.protocols import PROTOCOLS
 from ..files import dated_name, saved_learner
+from ..processes import process_start_time
 from ..schema import plain
 from .ingestion import Status, ingest
 from .job import Ingestion
@@ -22,20 +23,37 @@ _SCORING_SECONDS_A_TASK = 0.004
 
 
 @dataclass(frozen=True)
+class Terms:
+    """What a submission is given, and held to."""
+
+    config: Config | None
+    deadline: float | None  # By `time.time()`.
+
+    @classmethod
+    def of(
+        cls, config: Config, submission: Path | None, config_named: bool, budget: float | None
+    ) -> "Terms":
+        """Somebody else's submission gets no config, and no budget, that was not asked for."""
+        if config_named or submission in (None, METADELTA):
+            return cls(config, process_start_time() + config.time_budget)
+        return cls(None, budget and process_start_time() + budget)
+
+
+@dataclass(frozen=True)
 class Run:
     data: Path
     out: Path
     config: Config
-    deadline: float | None
-    share_config: bool = True  # Whether the submission is given `config`.
+    terms: Terms
     submission: Path | None = None
     learner: Path | None = None
     ray: str | None = None
+    resume: bool = False
 
 
 def run_and_score(run: Run, observe: Callable[[Status], None] = lambda _: None) -> Results:
     config, ingestion, scoring = run.config, run.out / "ingestion", run.out / "scoring"
-    learner = run.learner and saved_learner(run.learner)
+    learner, deadline = run.learner and saved_learner(run.learner), run.terms.deadline
     tasks = (config.tasks or PROTOCOLS[config.protocol].tasks) * len(
         read_split(run.data, "meta-test")
     )
@@ -46,9 +64,10 @@ def run_and_score(run: Run, observe: Callable[[Status], None] = lambda _: None) 
         config.protocol,
         config.tasks,
         seed=config.seed,
-        deadline=run.deadline and run.deadline - _SCORING_SECONDS - _SCORING_SECONDS_A_TASK * tasks,
+        deadline=deadline and deadline - _SCORING_SECONDS - _SCORING_SECONDS_A_TASK * tasks,
+        resume=run.resume,
         capture_output=True,
-        options=submission_options(config if run.share_config else None, learner, run.ray),
+        options=submission_options(run.terms.config, learner, run.ray),
     )
     ingest(request, observe, make_way=lambda: _keep_earlier_run(run.out, request.inputs))
     return score(Scoring(run.data, ingestion, scoring))

@@ -11,13 +11,14 @@ from ..data.protocols import PROTOCOLS
 from ..data.tasks import TaskRows
 from ..errors import MetaDeltaError
 from ..files import read_json, read_yaml, write_text
-from .ingestion import METADATA, REPORT
+from .ingestion import METADATA
 from .job import draw_protocol_tasks
 from .metrics import task_metrics
 from .outputs import fresh_folder
 from .predictions import prediction_path, read_predictions
 from .report import render_report
 from .results import Results, TaskResult
+from .resuming import REPORT
 
 PAGE = "detailed_results.html"
 

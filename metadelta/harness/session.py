@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import MetaDeltaError
+from ..files import is_disk_full
 from ..processes import Channel
 from .context import RunContext, TestSize
 from .generators import BatchGenerator, ImageStore, TaskGenerator
@@ -15,12 +16,16 @@ from .job import Job
 from .logger import Logger
 from .predictions import checked, prediction_path, write_predictions
 from .rehearsal_2021 import as_2022
+from .resuming import META_TRAINED
+from .submissions import remove_unpacked
 
 _CLOSING_SECONDS = 1.0
 
 
 def serve(channel: Channel) -> None:
     job: Job = channel.receive()
+    if job.request.submission.is_file():  # A killed watchdog cannot remove what it unpacked.
+        channel.when_orphaned = partial(remove_unpacked, job.code)
     if job.request.capture_output:
         with (job.request.output / "logs" / "output.txt").open("a") as log:
             os.dup2(log.fileno(), 1)
@@ -41,10 +46,13 @@ def _run(job: Job, channel: Channel) -> None:
     folder = str(job.request.output / "model")
 
     channel.send(("phase", "meta-training"))
-    _meta_train(job, store, model, channel).save(folder)
+    trained = job.request.output / META_TRAINED
+    if not trained.exists() or getattr(model.MyMetaLearner, "resumes", False):
+        _meta_train(job, store, model, channel).save(folder)
+        trained.touch()
 
     channel.send(("phase", "meta-testing"))
-    for number, rows in enumerate(job.tasks, start=1):
+    for number, rows in enumerate(job.tasks[job.answered :], start=job.answered + 1):
         task = store.task(job.test[rows.dataset], rows)
         channel.send(("task", number))
         learner = model.MyLearner()
@@ -59,7 +67,7 @@ def _run(job: Job, channel: Channel) -> None:
 def _decode_ahead(job: Job, store: ImageStore) -> None:
     """A broken image should stop the run now, not hours from now."""
     files = dict.fromkeys(
-        job.test[task.dataset].files[row] for task in job.tasks for row in task.rows
+        job.test[task.dataset].files[row] for task in job.tasks[job.answered :] for row in task.rows
     )
     store.check(files)
 
@@ -78,12 +86,13 @@ def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> An
     request, settings = job.request, job.settings
     context = RunContext(
         deadline=request.deadline and request.deadline - _CLOSING_SECONDS,
-        test=TestSize.of(job.tasks),
+        test=TestSize.of(job.tasks[job.answered :]),
         protocol=request.protocol,
         image_size=job.image_size,
         balanced_queries=True,
         seed=request.seed,
         options=request.options,
+        resume_from=str(request.output / "model") if request.resume else None,
     )
     logger = Logger(request.output / "logs", context, lambda facts: channel.send(("report", facts)))
     classes = sum(len(dataset.class_names) for dataset in job.train)
@@ -100,4 +109,6 @@ def _explain(error: Exception) -> str:
     # By name, since a bundle has a copy of the class in its private package.
     if MetaDeltaError.__name__ in (kind.__name__ for kind in type(error).__mro__):
         return str(error)
+    if is_disk_full(error):
+        return f"{error}. Free some space, then add --resume."
     return "The submission raised an error:\n" + "".join(traceback.format_exception(error)).strip()

@@ -1,5 +1,6 @@
 """Finding a submission's code, and reading its `config.json`."""
 
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from ..schema import AtLeast, parse, plain
 
 METADELTA = Path(__file__).with_name("submission")
 MAX_UNPACKED_BYTES = 20 * 2**30
+
+_UNPACKED = "metadelta-unpacked-"
 
 
 def _span(name: str, least: int | None, most: int | None) -> Span:
@@ -72,9 +75,14 @@ def opened(submission: Path) -> Iterator[Path]:
     if submission.is_dir():
         yield _code_folder(submission, submission)
         return
-    with tempfile.TemporaryDirectory(prefix="metadelta-") as scratch:
+    with tempfile.TemporaryDirectory(prefix=_UNPACKED) as scratch:
         _unpack(submission, Path(scratch))
         yield _code_folder(Path(scratch), submission)
+
+
+def remove_unpacked(code: Path) -> None:
+    """`code` is what `opened` gave for a zip, and so is its scratch folder or just inside it."""
+    shutil.rmtree(code.parent if code.parent.name.startswith(_UNPACKED) else code, True)
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -7,10 +7,14 @@ import torch
 from torch import Tensor
 
 from ..features import Features
+from ..memory import spare_memory
 
 
 class FeatureCache:
-    """One encoder's features for the most recently used images, within a number of bytes."""
+    """One encoder's features for the most recently used images, within a number of bytes.
+
+    It halves whenever memory is short.
+    """
 
     def __init__(self, embed: Callable[[Tensor], Features], max_bytes: int) -> None:
         self._embed, self._max_bytes = embed, max_bytes
@@ -20,6 +24,9 @@ class FeatureCache:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def clear(self) -> None:
+        self._rows.clear()
 
     def features(self, images: Tensor, keys: Sequence[bytes]) -> Features:
         missing = {key: row for row, key in enumerate(keys) if key not in self._rows}
@@ -31,6 +38,8 @@ class FeatureCache:
         table = torch.stack([self._rows[key] for key in keys])
         for key in keys:
             self._rows.move_to_end(key)
+        if missing and self._max_bytes and spare_memory() < 0:
+            self._max_bytes = min(self._max_bytes, len(self._rows) * table[0].nbytes) // 2
         for _ in range(len(self._rows) - self._max_bytes // table[0].nbytes):
             self._rows.popitem(last=False)
         return Features(table.split(self._widths, dim=1), self._weights)

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..config import Precision
 from ..data.pixels import fingerprints
 from ..encoders import FrozenEncoder
+from ..errors import MetaDeltaError
 from ..features import Features
 from ..training.whitening import whiten
 from .cache import FeatureCache
@@ -20,6 +21,25 @@ from .member import Member
 Engine = Callable[[str, Tensor], Features]
 
 _SMALLEST_SHARE = 8  # Fewer images are not worth a second device.
+
+
+class MemberFailed(MetaDeltaError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"The encoder of {name} {reason}")
+        self.name = name
+
+
+def checked_features(name: str, embed: Callable[[], Features]) -> Features:
+    """Lay the blame on one member, so that the others can go on."""
+    try:
+        features = embed()
+    except MetaDeltaError:
+        raise
+    except Exception as error:
+        raise MemberFailed(name, f"raised {error!r}.") from error
+    if not features.are_finite():
+        raise MemberFailed(name, "gave features that are not numbers.")
+    return features
 
 
 def local_engine(members: Mapping[str, Member], device: str, precision: Precision) -> Engine:
@@ -50,6 +70,10 @@ class Embedder:
         keys = fingerprints(images)
         return {name: self._caches[name].features(images, keys) for name in names}
 
+    def forget(self, name: str) -> None:
+        """For a member whose views have changed."""
+        self._caches[name].clear()
+
     def _embed(self, name: str, images: Tensor) -> Features:
         start = time.monotonic()
         count = min(len(self._engines), -(-len(images) // _SMALLEST_SHARE))
@@ -59,7 +83,10 @@ class Embedder:
             self._threads.submit(e, name, s)
             for e, s in zip(self._engines[1:], others, strict=False)
         ]
-        features = Features.stack([self._engines[0](name, ours), *(job.result() for job in jobs)])
+        features = checked_features(
+            name,
+            lambda: Features.stack([self._engines[0](name, ours), *(job.result() for job in jobs)]),
+        )
         self.images_embedded[name] += len(images)
         self.seconds[name] += time.monotonic() - start
         return whiten(features, self._members[name].whitening)

@@ -1,6 +1,7 @@
 """A learner fits a task's support set and gives a predictor for its queries."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from ..config import DecoderConfig, Precision
 from ..data.pixels import to_uint8
+from ..data.pool import Batch
 from ..decoders import build_decoder
 from ..devices import compute_threads, find_devices
 from ..encoders import FrozenEncoder
@@ -15,7 +17,7 @@ from ..ensemble import Ensemble
 from ..features import Features
 from ..training.adaptation import adapt
 from ..training.whitening import whiten
-from .embedder import Embedder, Engine, local_engine
+from .embedder import Embedder, Engine, checked_features, local_engine
 from .member import Member
 
 
@@ -44,6 +46,10 @@ class Learner:
         self.embedder = Embedder(self.members, engines, cache_megabytes * 2**20)
         return self
 
+    def input_shape(self, image_side: int) -> tuple[int, ...]:
+        """Of one image, or of one vector."""
+        return next(iter(self.members.values())).encoder.input_shape(image_side)
+
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy takes no threads, devices or cache along."""
         return Learner, (self.members, self.ensemble, self.decoder)
@@ -56,10 +62,10 @@ class Learner:
 class Predictor:
     def __init__(self, learner: Learner, images: Tensor, labels: Tensor) -> None:
         self._learner, self._ensemble = learner, learner.ensemble
-        self._labels = labels.to(learner.device)
+        self._labels, self._decoder = labels.to(learner.device), build_decoder(learner.decoder)
         self._members = {name: learner.members[name] for name in self._ensemble.shares}
         self._adapted = {
-            name: self._adapt(member, images, labels)
+            name: self._adapt(member, Batch(images, labels))
             for name, member in self._members.items()
             if member.adapts
         }
@@ -70,14 +76,14 @@ class Predictor:
 
         Set `balanced` only if these images are known to hold the same number of each class.
         """
-        decoder, query = build_decoder(self._learner.decoder), self._embed(to_uint8(images))
-        answer = self._ensemble.predict(decoder, self._support, self._labels, query, balanced)
+        query = self._embed(to_uint8(images))
+        answer = self._ensemble.predict(self._decoder, self._support, self._labels, query, balanced)
         return answer.cpu().numpy()
 
-    def _adapt(self, member: Member, images: Tensor, labels: Tensor) -> FrozenEncoder:
+    def _adapt(self, member: Member, support: Batch) -> FrozenEncoder:
         where = self._learner.device, self._learner.precision
-        settings, view = member.config.adaptation, member.views[0]
-        return FrozenEncoder(adapt(member.encoder, images, labels, settings, view, *where), *where)
+        adapted = adapt(member.encoder, member.config, support, member.views[0], *where)
+        return FrozenEncoder(adapted, *where)
 
     def _embed(self, images: Tensor) -> dict[str, Features]:
         features = self._learner.embedder(
@@ -85,5 +91,7 @@ class Predictor:
         )
         for name, encoder in self._adapted.items():
             member = self._members[name]
-            features[name] = whiten(encoder(images, member.views), member.whitening)
+            features[name] = whiten(
+                checked_features(name, partial(encoder, images, member.views)), member.whitening
+            )
         return {name: part.to(self._learner.device) for name, part in features.items()}

@@ -55,3 +55,29 @@ workers:
       min_batches: 300
       max_batches: 5000
       patience: null
+challengers:
+  strokes:
+    encoder: strokes
+    for_drawings: true
+    weight: 8
+    levels:
+      - [{size: 32}]
+    adaptation:
+      steps: 100
+      layers: all
+      learning_rate: 1e-4
+      schedule: one_cycle
+      augmentation:
+        {shift: 0.03, degrees: 15, shear: 0.2, perspective: 0.15, elastic: 0.04, thickness: 0.6, flip: false}
+  tuned:
+    encoder: resnet18.a1_in1k
+    weight: 2
+    levels:
+      - [{size: 96}]
+    adaptation:
+      steps: 150
+      layers: all
+      stages: 3
+      learning_rate: 3e-4
+      schedule: one_cycle
+      augmentation: {degrees: 10, shear: 0.1, perspective: 0.1, elastic: 0.02, flip: false}

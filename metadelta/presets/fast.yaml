@@ -10,3 +10,5 @@ workers:
       - [{size: 128}]
     training: {max_batches: 0}
     adaptation: {steps: 0}
+challengers:
+  tuned: null

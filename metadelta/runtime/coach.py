@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from ..config import DecoderConfig
 from ..data.pool import Batch, ValidationSet
-from ..encoders.weights import save_weights
 from ..ensemble import is_clear_gain, task_accuracies
 from ..features import Features
 from ..learner import Member
+from ..training.adaptation import nearest_labels
 from ..training.whitening import whiten
+from .checkpoints import Checkpoints
 from .cluster import WorkerLost
-from .crew import Crew
 from .journal import Journal
+from .supervisor import Supervisor
+
+_LAST_STRETCH = 0.25  # Of the time to train.
+_CALMING = 0.3  # For the learning rate, after it has made the loss diverge.
 
 
 @dataclass
@@ -35,79 +39,100 @@ class Coach:
     decoder: DecoderConfig
     balanced: bool
     seconds_to_train: Callable[[], float]
-    checkpoints: Path | None
-    crew: Crew
+    checkpoints: Checkpoints
+    supervisor: Supervisor
     journal: Journal
+    done: int = 0  # Batches so far.
 
     features: Features | None = None  # Of the validation images, by the best weights.
     _accuracies: np.ndarray | None = None
     _curve: list[dict[str, object]] = field(default_factory=list)
-    _done: int = 0
+    _seconds_to_validate: float = 0
+    _rate_share: float = 1
 
     def run(self) -> None:
-        worked = self.crew.seconds_worked[self.name]
-        try:
-            self.journal.worker(self.name, status="validating")
-            self._validate(loss=None)
-            seconds_to_validate = self.crew.seconds_worked[self.name] - worked
-            if self.whitening_sample and self.features and self.seconds_to_train() > 0:
-                self._try_whitening(self.whitening_sample, self.features)
-            if self.batches:
-                self._train(seconds_to_validate)
-            self.journal.worker(self.name, status="trained" if self._done else "frozen")
-        except WorkerLost as loss:
-            self.journal.lost(self.name, loss)
-        finally:
-            self.crew.dismiss(self.name)
+        with suppress(WorkerLost):
+            self.supervisor.attempt(self.name, self._work)
+            self.journal.worker(self.name, status="trained" if self.done else "frozen")
+        self.supervisor.crew.dismiss(self.name)
 
-    def _train(self, seconds_to_validate: float) -> None:
+    def _work(self) -> None:
+        """After a restart, this carries on from where it was."""
+        if self.features is None:
+            self.journal.worker(self.name, status="validating")
+            worked = self.supervisor.crew.seconds_worked
+            before = worked[self.name]
+            self._validate(loss=None)
+            self._seconds_to_validate = worked[self.name] - before
+        if self.whitening_sample and self.features and self.seconds_to_train() > 0:
+            self._try_whitening(self.whitening_sample, self.features)
+        self.whitening_sample = None
+        if self.done < self.batches:
+            self._train()
+
+    def _train(self) -> None:
         settings = self.member.config.training
+        rate = settings.learning_rate * self._rate_share
+        course = replace(settings, learning_rate=rate, max_batches=self.batches)
         self.journal.worker(self.name, status="training")
-        self.crew.call(
-            self.name, "begin_training", self.member.views[0], self.classes, self.batches
-        )
-        fruitless = 0
-        for end in np.linspace(0, self.batches, min(settings.rounds, self.batches) + 1)[1:]:
+        self._call("begin_training", course, self.member.views[0], self.classes, self.done)
+        ends = np.linspace(0, self.batches, min(settings.rounds, self.batches) + 1).round()
+        fruitless, allowance = 0, self._seconds_left()
+        for end in ends[ends > self.done]:
             losses = []
-            while self._done < round(end) and self.seconds_to_train() > seconds_to_validate:
+            while self.done < end and (left := self._seconds_left()) > 0:
                 batch = self.next_batch(self.name)
-                losses.append(self.crew.call(self.name, "train", batch))
-                self._done += 1
-                if not math.isfinite(losses[-1]):
-                    raise WorkerLost(f"its loss was {losses[-1]} at batch {self._done}")
+                losses.append(self._step(batch, time_share_left=left / max(left, allowance)))
             if not losses:
-                self.journal.note(f"Time ran out for {self.name} after {self._done} batches.")
-                return
+                break
             self._log_batch(batch, losses[-1])
             fruitless = 0 if self._validate(float(np.mean(losses))) else fruitless + 1
             if fruitless == settings.patience:
                 return
+        if self.done < self.batches:
+            self.journal.note(f"Time ran out for {self.name} after {self.done} batches.")
+
+    def _step(self, batch: Batch, time_share_left: float) -> float:
+        # Near the end of its time, a worker that is behind runs down its schedule by the clock.
+        hurry = max(1e-9, 1 - time_share_left / _LAST_STRETCH)
+        self.done += 1
+        loss = self._call("train", batch, min(self.batches, math.ceil(self.done / hurry)))
+        if not math.isfinite(loss):
+            self._rate_share *= _CALMING
+            raise WorkerLost(f"its loss was {loss} at batch {self.done}")
+        return loss
+
+    def _seconds_left(self) -> float:
+        return self.seconds_to_train() - self._seconds_to_validate
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        return self.supervisor.crew.call(self.name, method, *arguments)
 
     def _validate(self, loss: float | None) -> bool:
         """Return whether the worker's present weights became the best."""
-        features = self.crew.call(self.name, "embed", self.validation.images, self.member.views)
-        if (kept := self._judge(features, loss)) and self._done:
-            self._keep(self.crew.call(self.name, "state"))
-        return kept
+        features = self._call("embed", self.validation.images, self.member.views)
+        if not features.are_finite():
+            raise WorkerLost("its features were not numbers")
+        return self._judge(features, loss)
 
     def _try_whitening(self, sample: Batch, features: Features) -> None:
-        matrices = self.crew.call(self.name, "learn_whitening", sample, self.member.views)
+        matrices = self._call("learn_whitening", sample, self.member.views)
         if self._judge(whiten(features, matrices), loss=None):
             self.member = replace(self.member, whitening=matrices)
             self.journal.worker(self.name, whitened=True)
 
     def _judge(self, features: Features, loss: float | None) -> bool:
         tasks = self.validation.tasks
-        answers = self.crew.call(self.name, "decode", features, tasks, self.decoder, self.balanced)
+        answers = self._call("decode", features, tasks, self.decoder, self.balanced)
         accuracies = task_accuracies(answers, tasks)
         accuracy, kept = float(accuracies.mean()), self._is_better(accuracies)
         if kept:
+            if loss is not None:
+                self._keep(self._call("state"))
             self.features, self._accuracies = features, accuracies
-            self.journal.worker(self.name, accuracy=accuracy, checkpoint=self._done)
-        self._curve.append(
-            {"batches": self._done, "accuracy": accuracy, "loss": loss, "kept": kept}
-        )
-        self.journal.worker(self.name, curve=self._curve, batches=self._done)
+            self.journal.worker(self.name, accuracy=accuracy, checkpoint=self.done)
+        self._curve.append({"batches": self.done, "accuracy": accuracy, "loss": loss, "kept": kept})
+        self.journal.worker(self.name, curve=self._curve, batches=self.done)
         self.journal.predictions(
             torch.from_numpy(np.concatenate([task.query_labels for task in tasks])),
             torch.cat([answer.argmax(1) for answer in answers]),
@@ -126,13 +151,8 @@ class Coach:
         self.member.encoder.load_state_dict(state)
         self.member = replace(self.member, whitening=())  # It was learnt for the old weights.
         self.journal.worker(self.name, whitened=False)
-        if self.checkpoints:
-            save_weights(state, self.checkpoints / f"{self.name}.safetensors")
+        self.checkpoints.save(self.name, state, self.done)
 
     def _log_batch(self, batch: Batch, loss: float) -> None:
-        """Objectives need not classify, so an image is predicted by its nearest other."""
-        unit = F.normalize(
-            self.crew.call(self.name, "embed", batch.images, self.member.views[:1]).flat()
-        )
-        nearest = (unit @ unit.T).fill_diagonal_(-2).argmax(1)
-        self.journal.predictions(batch.labels, batch.labels[nearest], loss)
+        features = self._call("embed", batch.images, self.member.views[:1])
+        self.journal.predictions(batch.labels, nearest_labels(features.flat(), batch.labels), loss)

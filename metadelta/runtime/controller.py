@@ -1,11 +1,9 @@
 """The controller: it starts the workers, plans, supervises training and forms the ensemble."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 
@@ -20,25 +18,29 @@ from ..data.pool import (
     draw_validation,
 )
 from ..decoders import build_decoder
-from ..devices import compute_threads, find_devices
+from ..devices import compute_threads
 from ..encoders import Encoder, build_encoder
-from ..ensemble import Ensemble, choose_ensemble
 from ..features import Features
 from ..learner import Learner, Member
+from ..memory import spare_memory
 from ..plugins import resolve
 from ..training.objectives import OBJECTIVES
+from .checkpoints import Checkpoints
 from .cluster import Cluster, WorkerLost
 from .coach import Coach
 from .costs import MeasuredCosts
 from .crew import Crew
 from .data_manager import DataManager
 from .journal import Journal
-from .planner import Planner
+from .planner import NoWorkerLeft, Planner
 from .provenance import provenance
+from .supervisor import WORKER_BYTES, Supervisor
 from .timer import Workload
-from .trial import try_adaptation
+from .trial import Trials
 
 _LOADING_SHARE = 0.06  # Of the time, while the workers start.
+_PATIENCE_SHARE = 0.4  # Of the time, for one call, until the plan says how much is spare.
+_LATE_SHARE = 0.8  # With less than this of the plan's closing time left, trials are skipped.
 _SECONDS_TO_LOAD_AN_IMAGE = 3e-4  # Assumed where there are no training images to time.
 
 
@@ -48,45 +50,62 @@ class Controller:
     workload: Workload
     cluster: Cluster
     journal: Journal
-    checkpoints: Path | None = None
+    checkpoints: Checkpoints
     # Gives an encoder its first weights. A bundle brings its own.
     first_encoder: Callable[[WorkerConfig, int], Encoder] = build_encoder
 
     def meta_train(self, source: Iterator[LabelledImages]) -> tuple[Learner, Config]:
         """Return the learner, and the config with the plan that repeats this run."""
-        timer, given = self.journal.timer, self.config.plan
+        timer, earlier = self.journal.timer, self.checkpoints.earlier_plan()
         self._check_names()
-        workers = self.config.active_workers(self.workload.image_size)
-        with Crew(self.cluster, list(workers), timer.left) as crew, DataManager() as data:
+        given = earlier or self.config.plan
+        workers = replace(self.config, plan=given).active_workers(self.workload.image_size)
+        with (
+            Crew(
+                self.cluster,
+                self._fitting_in_memory(workers),
+                lambda: timer.left() * _PATIENCE_SHARE,
+            ) as crew,
+            DataManager() as data,
+        ):
             with _threads(1):
                 seconds = timer.left() * _LOADING_SHARE
                 loaded = data.load(source, seconds, given.loaded_tasks if given else None)
-                encoders = self._open(crew, workers)
+                encoders = self._first_encoders(crew, workers)
+                done = {n: self.checkpoints.restore(n, encoders[n]) for n in workers if earlier}
+                supervisor = Supervisor(crew, self.journal, self.config, workers, encoders)
+                self._open(supervisor)
                 loaded()
             split = data.pool.split(self.config.seed)
 
             self.journal.begin("planning")
-            plan = given or self._plan(crew, workers, data, split)
-            members = {n: Member(workers[n], encoders[n], p.views) for n, p in plan.workers.items()}
+            plan = given or self._plan(supervisor, data, split)
+            self.checkpoints.save_plan(plan)
             self._announce(crew, plan)
+            members = {
+                n: Member(workers[n], encoders[n], p.views, adapts=workers[n].adaptation.always)
+                for n, p in plan.workers.items()
+            }
 
             validation, features = None, {}
-            if plan.validation_images and split.validation:
+            if plan.validation_images and split.validation and crew.names:
                 self.journal.begin("training")
                 size = plan.validation_images, plan.validation_tasks
                 validation = draw_validation(split, self.workload.shape, *size, self.config.seed)
                 with _threads(1):
-                    features = self._train(crew, data, plan, members, split.training, validation)
+                    features = self._train(
+                        supervisor, data, plan, members, split.training, validation, done
+                    )
+            self._admit_if_untrained(members)
 
-        self.journal.begin("choosing the ensemble")
         torch.set_num_threads(compute_threads())
-        learner = Learner(
-            members, self._ensemble(members, features, validation), self.config.decoder
-        )
+        if validation and timer.left() < _LATE_SHARE * plan.closing_seconds:
+            self.journal.note("To end on time, the encoders are fused without trying other ways.")
+            validation = None
+        trials = Trials(self.config, self.workload, self.journal, validation)
+        learner = Learner(members, trials.ensemble(members, features), self.config.decoder)
         learner.place(self.config.devices, self.config.precision, self.config.cache_megabytes)
-        if plan.adaptation_tasks and validation:
-            self.journal.begin("trying adaptation")
-            try_adaptation(learner, validation, plan.adaptation_tasks, self.workload, self.journal)
+        trials.adaptation(learner, plan.adaptation_tasks)
         return learner, replace(self.config, plan=plan, provenance=provenance())
 
     def _check_names(self) -> None:
@@ -95,41 +114,40 @@ class Controller:
         build_decoder(self.config.validation.decoder)
         for worker in self.config.workers.values():
             resolve("objective", worker.training.objective, OBJECTIVES)
+            resolve("objective", worker.adaptation.objective, OBJECTIVES)
 
-    def _open(self, crew: Crew, workers: dict[str, WorkerConfig]) -> dict[str, Encoder]:
+    def _fitting_in_memory(self, workers: dict[str, WorkerConfig]) -> list[str]:
+        """One worker's worth is kept for the data and the encoders' copies."""
+        room = len(workers) if self.cluster.remote else max(0, spare_memory() // WORKER_BYTES - 1)
+        if left_out := list(workers)[room:]:
+            self.journal.note(f"Memory is short, so no worker starts for {', '.join(left_out)}.")
+        return list(workers)[:room]
+
+    def _first_encoders(self, crew: Crew, workers: dict[str, WorkerConfig]) -> dict[str, Encoder]:
         """Weights go from here to the workers, which so need neither a hub nor shared files."""
-        seeds = {name: self._seed(name) for name in workers}
         for name, worker in workers.items():
-            place = crew.places[name].name
-            self.journal.worker(name, encoder=worker.encoder, place=place, status="starting")
-        encoders = {
-            name: self.first_encoder(worker, seeds[name]) for name, worker in workers.items()
-        }
-        for name, worker in workers.items():
-            try:
-                crew.open(
-                    name, worker, encoders[name].state_dict(), self.config.precision, seeds[name]
-                )
+            place = crew.places[name].name if name in crew.places else ""
+            status = "starting" if place else "left out for memory"
+            self.journal.worker(name, encoder=worker.encoder, place=place, status=status)
+        return {n: self.first_encoder(w, self.config.seed_of(n)) for n, w in workers.items()}
+
+    def _open(self, supervisor: Supervisor) -> None:
+        for name in supervisor.crew.names:
+            with suppress(WorkerLost):
+                supervisor.attempt(name, lambda: None)
                 self.journal.worker(name, status="ready")
-            except WorkerLost as loss:
-                self.journal.lost(name, loss)
-        return encoders
 
-    def _seed(self, name: str) -> int:
-        return self.config.seed + zlib.crc32(name.encode())
-
-    def _plan(
-        self, crew: Crew, workers: dict[str, WorkerConfig], data: DataManager, split: Split
-    ) -> Plan:
+    def _plan(self, supervisor: Supervisor, data: DataManager, split: Split) -> Plan:
         loading = data.seconds_an_image if data.lots_loaded else _SECONDS_TO_LOAD_AN_IMAGE
-        timer = self.journal.timer
+        timer, places = self.journal.timer, supervisor.crew.places
         # On a cluster, processes have to start again for meta-testing.
         restart = timer.spent()["starting"] if self.cluster.remote else 0
-        costs = MeasuredCosts(crew, self.journal, self.workload, self.config.decoder, loading)
-        with _threads(compute_threads()):
-            plan = Planner(
-                workers,
-                places={name: place.name for name, place in crew.places.items()},
+        costs = MeasuredCosts(supervisor, self.workload, self.config.decoder, loading)
+
+        def plan_for(split: Split) -> Plan:
+            return Planner(
+                supervisor.workers,
+                places={n: places[n].name if n in places else "" for n in supervisor.workers},
                 engines=len(self.cluster.places()),
                 workload=self.workload,
                 validation=self.config.validation,
@@ -137,6 +155,13 @@ class Controller:
                 costs=costs,
                 seconds_left=lambda: timer.left() - restart,
             ).plan()
+
+        with _threads(compute_threads()):
+            try:
+                plan = plan_for(split)
+            except NoWorkerLeft:
+                costs.in_process = True
+                plan = plan_for(replace(split, validation=[]))
         self.journal.update(costs=costs.summary())
         return replace(
             plan, loaded_tasks=data.lots_loaded, closing_seconds=plan.closing_seconds + restart
@@ -153,28 +178,30 @@ class Controller:
 
     def _train(
         self,
-        crew: Crew,
+        supervisor: Supervisor,
         data: DataManager,
         plan: Plan,
         members: dict[str, Member],
         classes: list[Class],
         validation: ValidationSet,
+        done: dict[str, int],
     ) -> dict[str, Features]:
         """Leave each member with its best weights, and return their validation features."""
-        timer, streams = self.journal.timer, {}
-        for name, member in members.items():
+        timer, crew, streams = self.journal.timer, supervisor.crew, {}
+        for name in crew.names:
             if plan.workers[name].batches:
-                settings = member.config.training
-                streams[name] = draw_batches(
-                    classes, settings.classes, settings.images, [self._seed(name)]
-                )
+                settings, seed = members[name].config.training, [self.config.seed_of(name)]
+                seed += [done[name]] if done.get(name) else []
+                streams[name] = draw_batches(classes, settings.classes, settings.images, seed)
         data.feed(streams)
         sizes = {worker.whitening_images for worker in plan.workers.values()}
         samples = {size: draw_sample(classes, size, self.config.seed) for size in sizes if size}
+        # No call may eat far into meta-testing's time, and a slower machine needs more of that.
+        crew.patience = lambda: timer.left() - _LATE_SHARE * plan.closing_seconds
         coaches = [
             Coach(
                 name,
-                member,
+                members[name],
                 whitening_sample=samples.get(plan.workers[name].whitening_images),
                 batches=plan.workers[name].batches,
                 classes=len(classes),
@@ -182,12 +209,14 @@ class Controller:
                 validation=validation,
                 decoder=self.config.validation.decoder,
                 balanced=self.workload.balanced,
-                seconds_to_train=lambda: timer.left() - plan.closing_seconds,
+                seconds_to_train=lambda: timer.left() - plan.closing_seconds * crew.slowdown(),
                 checkpoints=self.checkpoints,
-                crew=crew,
+                supervisor=supervisor,
                 journal=self.journal,
+                done=done.get(name, 0),
             )
-            for name, member in members.items()
+            for name in members
+            if name in crew.names
         ]
         # Not waited for on an error: closing the crew ends the other coaches at once.
         threads = ThreadPoolExecutor(len(coaches), thread_name_prefix="coach")
@@ -198,31 +227,14 @@ class Controller:
         members.update({coach.name: coach.member for coach in coaches})
         return {coach.name: coach.features for coach in coaches if coach.features}
 
-    def _ensemble(
-        self,
-        members: dict[str, Member],
-        features: dict[str, Features],
-        validation: ValidationSet | None,
-    ) -> Ensemble:
-        # A network from scratch has to earn its place on validation.
-        pretrained = {name: member for name, member in members.items() if member.config.pretrained}
-        shares = {name: member.config.weight for name, member in (pretrained or members).items()}
-        ensemble = Ensemble("fusion", shares)
-        accuracies: dict[str, float] = {}
-        if validation and len(features) > 1 and set(shares) <= set(features):
-            device = find_devices(self.config.devices)[0]
-            ensemble, accuracies = choose_ensemble(
-                self.config.ensembles,
-                shares,
-                {name: part.to(device) for name, part in features.items()},
-                build_decoder(self.config.decoder),
-                validation.tasks,
-                self.workload.balanced,
-                validation.one_domain,
-            )
-        choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": accuracies}
-        self.journal.update(ensemble=choice)
-        return ensemble
+    def _admit_if_untrained(self, members: dict[str, Member]) -> None:
+        facts = [self.journal.facts_of(name) for name in members]
+        if any(worker.get("checkpoint") for worker in facts):
+            return
+        if not any(member.config.pretrained for member in members.values()):
+            self.journal.note("No network could be trained, so random weights answer.")
+        elif all(worker["status"] in ("lost", "left out for memory") for worker in facts):
+            self.journal.note("No worker could train, so the pretrained encoders answer.")
 
 
 @contextmanager

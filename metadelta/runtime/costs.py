@@ -2,16 +2,16 @@
 
 import time
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
 from ..config import DecoderConfig, View
 from ..decoders import build_decoder
+from ..devices import find_devices
 from ..features import Features
 from .cluster import WorkerLost
-from .crew import Crew
-from .journal import Journal
+from .supervisor import Supervisor
 from .timer import Workload
 
 
@@ -34,18 +34,18 @@ class Costs(Protocol):
 class MeasuredCosts:
     def __init__(
         self,
-        crew: Crew,
-        journal: Journal,
+        supervisor: Supervisor,
         workload: Workload,
         decoder: DecoderConfig,
         seconds_to_load_an_image: float,
     ) -> None:
-        self._crew, self._journal, self._workload = crew, journal, workload
+        self._supervisor, self._workload = supervisor, workload
         self._decoder = build_decoder(decoder)
         self._loading = seconds_to_load_an_image
         self._samples: dict[str, Features] = {}
         self._known: dict[tuple[str, str, View], float] = {}
         self._decoding: float | None = None
+        self.in_process = False  # With no worker left, the controller times the encoders itself.
 
     def embedding(self, worker: str, view: View) -> float:
         return self._measure(worker, "embedding", view)
@@ -71,21 +71,24 @@ class MeasuredCosts:
         key = worker, work, replace(view, flip=False)
         if key not in self._known:
             try:
-                result = self._crew.call(worker, f"time_{work}", self._workload.image_size, view)
-            except WorkerLost as loss:
-                self._journal.lost(worker, loss)
+                result = self._call(worker, f"time_{work}", self._workload.image_size, view)
+            except WorkerLost:
                 return float("inf")
             if work == "embedding":
                 result, self._samples[worker] = result
             self._known[key] = result
         return self._known[key]
 
+    def _call(self, worker: str, method: str, *arguments: object) -> Any:
+        supervisor = self._supervisor
+        if self.in_process and method == "time_embedding":
+            return supervisor.call_here(worker, method, *arguments)
+        return supervisor.attempt(worker, lambda: supervisor.crew.call(worker, method, *arguments))
+
     def _time_decoding(self) -> float:
         images = max(8, self._workload.task_images)
         widths = [width for sample in self._samples.values() for width in sample.widths] or [1]
-        device = (
-            next(iter(self._crew.places.values())).device if torch.cuda.is_available() else "cpu"
-        )
+        device = find_devices(self._supervisor.config.devices)[0]
         random = torch.Generator().manual_seed(0)
         features = Features.of(*(torch.randn(images, width, generator=random) for width in widths))
         shown = images // 3

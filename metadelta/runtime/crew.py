@@ -1,13 +1,19 @@
 """The running workers, as the controller sees them."""
 
 import math
+import statistics
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..errors import MetaDeltaError
-from .cluster import Cluster, WorkerLost
+from .cluster import Cluster, Link, WorkerLost, grace
+
+_LONGEST_BATCH = 10  # Times the first, which pays for warming up.
+_TIMED_BATCHES = 9
 
 
 class Crew:
@@ -18,11 +24,16 @@ class Crew:
     ) -> None:
         """`patience` gives the seconds that a call may take before its worker counts as hung."""
         places = cluster.places()
-        sharers = math.ceil(len(names) / len(places))
+        self._cluster, self._sharers = cluster, math.ceil(len(names) / len(places))
         self.places = {name: places[index % len(places)] for index, name in enumerate(names)}
-        self._patience = patience
+        self.patience, self.remote = patience, cluster.remote
         self.seconds_worked = dict.fromkeys(names, 0.0)
-        self._links = {name: cluster.start(place, sharers) for name, place in self.places.items()}
+        self.seconds_to_start = 0.0
+        self._batch_seconds: dict[str, list[float]] = defaultdict(list)
+        self._links: dict[str, Link] = {}
+        self._began, self._closed, self._closing = time.monotonic(), False, threading.Lock()
+        for name in names:
+            self.start(name)
         # One thread a place serves its calls in the order they came, so turns are fair.
         self._turns = {place: ThreadPoolExecutor(1) for place in set(self.places.values())}
 
@@ -30,6 +41,8 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._closing:
+            self._closed = True
         for name in list(self._links):
             self.dismiss(name)
         for turns in self._turns.values():
@@ -39,9 +52,16 @@ class Crew:
     def names(self) -> list[str]:
         return list(self._links)
 
+    def start(self, name: str) -> None:
+        with self._closing:
+            if not self._closed:
+                self._batch_seconds.pop(name, None)
+                self._links[name] = self._cluster.start(self.places[name], self._sharers)
+
     def open(self, name: str, *arguments: Any) -> None:
         place = self.places[name]
         self.call(name, "open", *arguments, place.device, place.threads)
+        self.seconds_to_start = self.seconds_to_start or time.monotonic() - self._began
 
     def call(self, name: str, method: str, *arguments: Any) -> Any:
         """Run a method of `Worker` in the worker's turn. A worker that is lost is dismissed."""
@@ -51,18 +71,32 @@ class Crew:
         if link := self._links.pop(name, None):
             link.close()
 
+    def slowdown(self) -> float:
+        """How many times as long the latest batches took as the first ones; at least 1."""
+        ratios = [
+            statistics.median(seconds[-_TIMED_BATCHES:])
+            / statistics.median(seconds[:_TIMED_BATCHES])
+            for name, seconds in list(self._batch_seconds.items())
+            if seconds and name in self._links
+        ]
+        return max(1.0, statistics.median(ratios or [1.0]))
+
     def _call(self, name: str, method: str, arguments: tuple[Any, ...]) -> Any:
         if not (link := self._links.get(name)):
             raise WorkerLost("it was stopped earlier")
-        start = time.monotonic()
+        start, timeout = time.monotonic(), max(1.0, self.patience())
+        if method == "train" and (earlier := self._batch_seconds[name]):
+            timeout = min(timeout, max(grace(timeout), _LONGEST_BATCH * earlier[0]))
         try:
-            outcome, result = link.exchange(method, arguments, max(1.0, self._patience()))
+            outcome, result = link.exchange(method, arguments, timeout)
             if outcome == "failed":
-                raise WorkerLost(f"it raised an error:\n{result}")
+                raise WorkerLost(f"it raised an error:\n{result.strip()}")
         except WorkerLost:
             self.dismiss(name)
             raise
         self.seconds_worked[name] += time.monotonic() - start
+        if method == "train":
+            self._batch_seconds[name].append(time.monotonic() - start)
         if outcome == "refused":
             raise MetaDeltaError(f"Worker {name}: {result}")
         return result

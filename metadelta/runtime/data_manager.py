@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from ..data.pool import Batch, LabelledImages, Pool
+from ..memory import spare_memory, total_memory
 
 BUFFER_BATCHES = 4
 
-_MEMORY_SHARE = 0.1  # Of this machine's, for the pool.
+_MEMORY_SHARE, _SPARE_SHARE = 0.1, 0.2  # The most for the pool: of all, and of what is spare.
+_ROOMY_BYTES = 500 * 2**20
 _BARREN_LOTS = 30  # After so many in a row with no new image, there are hardly any left.
 
 
@@ -27,7 +27,7 @@ class DataManager:
         self._streams: dict[str, Iterator[Batch]] = {}
         self._buffers: dict[str, deque[Batch]] = {}
         self._error: BaseException | None = None
-        self._closed = False
+        self._capacity, self._closed = BUFFER_BATCHES, False
 
     def __enter__(self) -> "DataManager":
         return self
@@ -51,6 +51,7 @@ class DataManager:
         """Begin to keep a bounded buffer full for each worker, from its own stream."""
         self._streams = dict(streams)
         self._buffers = {name: deque() for name in streams}
+        self._capacity = BUFFER_BATCHES if spare_memory() > _ROOMY_BYTES else 1
         self._thread.submit(self._feed)
 
     def take(self, name: str) -> Batch:
@@ -63,7 +64,7 @@ class DataManager:
             return self._buffers[name].popleft()
 
     def _load(self, source: Iterator[LabelledImages], until: float, lots: int | None) -> None:
-        barren, room = 0, psutil.virtual_memory().total * _MEMORY_SHARE
+        barren, room = 0, min(total_memory() * _MEMORY_SHARE, spare_memory() * _SPARE_SHARE)
         while self.lots_loaded != lots and not self._closed:
             start = time.monotonic()
             if (lot := next(source, None)) is None:
@@ -92,7 +93,7 @@ class DataManager:
         with self._changed:
             while self._buffers and not self._closed:
                 name = min(self._buffers, key=lambda name: len(self._buffers[name]))
-                if len(self._buffers[name]) < BUFFER_BATCHES:
+                if len(self._buffers[name]) < self._capacity:
                     return name
                 self._changed.wait()
         return None

@@ -1,6 +1,7 @@
 """The record of a run, passed on as it grows, for live progress and the report."""
 
 import copy
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -36,15 +37,14 @@ class Journal:
             self._record["workers"].setdefault(name, {}).update(facts)
             self.update()
 
+    def facts_of(self, worker: str) -> dict[str, Any]:
+        return self._record["workers"][worker]
+
     def note(self, text: str) -> None:
         with self._lock:
+            if not self._report:  # Another harness keeps only what is printed.
+                print(text, file=sys.stderr, flush=True)
             self.update(notes=[*self._record["notes"], text])
-
-    def lost(self, name: str, reason: Exception) -> None:
-        with self._lock:
-            if self._record["workers"][name].get("status") != "lost":
-                self.note(f"Worker {name} was lost while {self.timer.phase}: {reason}")
-                self.worker(name, status="lost")
 
     def predictions(self, labels: Tensor, predicted: Tensor, loss: float | None = None) -> None:
         """Feed the harness's logger: a training batch if there is a loss, else a validation."""

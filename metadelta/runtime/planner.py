@@ -29,6 +29,11 @@ _WHITENING_SHARE = 0.4  # Of the spare time.
 _FEWEST_WHITENING_IMAGES = 300
 
 
+class NoWorkerLeft(MetaDeltaError):
+    def __init__(self) -> None:
+        super().__init__("Every encoder failed; the messages above say why.")
+
+
 class BudgetTooSmall(MetaDeltaError):
     def __init__(self, tasks: int, seconds: int) -> None:
         super().__init__(
@@ -59,7 +64,8 @@ class Planner:
     def plan(self) -> Plan:
         scratch = [name for name, worker in self.workers.items() if not worker.pretrained]
         pretrained = [name for name in self.workers if name not in scratch]
-        self._admit(pretrained or scratch)
+        # A network from scratch is of use only once trained, so all but one wait for their share.
+        self._admit(pretrained or scratch, all_that_fit=bool(pretrained))
         if self._make_room_for_validation():
             if self.split.one_domain:
                 self._whiten()
@@ -83,16 +89,16 @@ class Planner:
             closing_seconds=round(self._closing() * (1 + _MARGIN) / 2 + _SAVING_SECONDS, 1),
         )
 
-    def _admit(self, names: list[str]) -> None:
+    def _admit(self, names: list[str], all_that_fit: bool) -> None:
         prices = {name: self._image(name, self.workers[name].levels[0]) for name in names}
         cheapest, *others = sorted(names, key=prices.__getitem__)
         if math.isinf(prices[cheapest]):
-            raise MetaDeltaError("Every worker failed; the messages above say why.")
+            raise NoWorkerLeft
         self._views[cheapest] = self.workers[cheapest].levels[0]
         # Better to try with no margin than to refuse what may well fit.
         if (shortfall := self._closing() + _SAVING_SECONDS - self.seconds_left()) > 0:
             raise BudgetTooSmall(self.workload.tasks, math.ceil(shortfall * 1.3 + 5))
-        for name in others:
+        for name in others if all_that_fit else []:
             self._try_views(name, self.workers[name].levels[0])
 
     def _make_room_for_validation(self) -> bool:
@@ -141,7 +147,8 @@ class Planner:
 
     def _adapt(self) -> None:
         """All the workers that can adapt do so, or none."""
-        names = [name for name in self._views if self.workers[name].adaptation.steps]
+        settings = {name: self.workers[name].adaptation for name in self._views}
+        names = [name for name, each in settings.items() if each.steps and not each.always]
         embedding = sum(self._image(name) for name in names) * self.workload.task_images
         if embedding * self.workload.tasks < self._spare():
             self._adapting = names
@@ -208,7 +215,8 @@ class Planner:
         embedding = sum(map(self._image, self._views)) * load.distinct_images / self.engines
         adapting = sum(
             self.costs.adaptation(name, self._views[name][0]) + self._image(name) * load.task_images
-            for name in self._adapting
+            for name in self._views
+            if name in self._adapting or self.workers[name].adaptation.always
         )
         trial = sum(map(self._validating, self._views)) if self._adapting else 0
         return (

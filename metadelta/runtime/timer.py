@@ -29,6 +29,14 @@ class Timer:
         self._spent: dict[str, float] = defaultdict(float)
         self.phase = "starting"
 
+    @classmethod
+    def of(cls, seconds: float) -> "Timer":
+        return cls(time.time() + seconds)
+
+    def reserve(self, seconds: float) -> None:
+        """Bring the deadline forward, for work that must come after it."""
+        self._deadline -= seconds
+
     def left(self) -> float:
         return self._deadline - time.monotonic()
 

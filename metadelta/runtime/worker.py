@@ -2,13 +2,14 @@
 
 import copy
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..config import DecoderConfig, Precision, View, WorkerConfig
+from ..config import DecoderConfig, Precision, Training, View, WorkerConfig
 from ..data.pool import Batch
 from ..data.tasks import TaskRows
 from ..decoders import build_decoder
@@ -18,11 +19,14 @@ from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Member
 from ..learner.embedder import local_engine
+from ..memory import limited_growth
 from ..processes import Channel
 from ..training.adaptation import adapt
 from ..training.loop import Trainer
 from ..training.whitening import fit_whitening
 from .stopwatch import noise, seconds, time_embedding
+
+_TIMED_SHOTS = 16
 
 
 class Worker:
@@ -83,11 +87,13 @@ class Worker:
     def learn_whitening(self, sample: Batch, views: tuple[View, ...]) -> tuple[Tensor, ...]:
         return fit_whitening(self.embed(sample.images, views), sample.labels)
 
-    def begin_training(self, view: View, classes: int, batches: int) -> None:
-        self._trainer = self._new_trainer(self._encoder, view, classes, batches)
+    def begin_training(self, settings: Training, view: View, classes: int, done: int) -> None:
+        self._trainer = self._new_trainer(self._encoder, settings, view, classes)
+        self._trainer.done = done
 
-    def train(self, batch: Batch) -> float:
-        self._frozen = None
+    def train(self, batch: Batch, batches: int) -> float:
+        """`batches` is the length of the schedule, which shrinks if time runs short."""
+        self._frozen, self._trainer.batches = None, batches
         return self._trainer.step(batch)
 
     def time_embedding(self, image_size: int, view: View) -> tuple[float, Features]:
@@ -98,27 +104,29 @@ class Worker:
 
     def time_training(self, image_size: int, view: View) -> float:
         """Return the seconds a batch."""
-        settings = self._config.training
+        settings = replace(self._config.training, max_batches=1)
         labels = torch.arange(settings.classes).repeat_interleave(settings.images)
         batch = Batch(noise(len(labels), image_size), labels)
-        trainer = self._new_trainer(copy.deepcopy(self._encoder), view, settings.classes, batches=1)
+        trainer = self._new_trainer(copy.deepcopy(self._encoder), settings, view, settings.classes)
         trainer.step(batch)
         return seconds(lambda: trainer.step(batch))
 
     def time_adaptation(self, image_size: int, view: View) -> float:
         """Return the seconds a task."""
-        settings = self._config.adaptation
-        images, labels = noise(4, image_size), torch.arange(4)
+        labels = torch.arange(4).repeat(_TIMED_SHOTS)
+        support = Batch(noise(len(labels), image_size), labels)
         where = self._device, self._precision
-        return seconds(lambda: adapt(self._encoder, images, labels, settings, view, *where))
+        return seconds(lambda: adapt(self._encoder, self._config, support, view, *where))
 
-    def _new_trainer(self, encoder: Encoder, view: View, classes: int, batches: int) -> Trainer:
+    def _new_trainer(
+        self, encoder: Encoder, settings: Training, view: View, classes: int
+    ) -> Trainer:
         return Trainer(
             encoder,
-            self._config.training,
+            settings,
             view=view,
             classes=classes,
-            batches=batches,
+            batches=settings.max_batches,
             device=self._device,
             precision=self._precision,
             seed=self._seed,
@@ -131,4 +139,8 @@ def serve(channel: Channel) -> None:
     worker = Worker()
     with suppress(EOFError, ConnectionError):
         while True:
-            channel.send(worker.handle(*channel.receive()))
+            call = channel.receive()
+            # CUDA maps far more than it uses.
+            with nullcontext() if torch.cuda.is_available() else limited_growth():
+                outcome = worker.handle(*call)
+            channel.send(outcome)

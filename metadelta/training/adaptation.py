@@ -1,41 +1,61 @@
-"""Adapting an encoder to one task's support set."""
+"""Adapting an encoder to one task's support set (Scott, Ridgeway and Mozer 2018)."""
 
 import copy
+import math
+import time
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Adaptation, Precision, Training, View
-from ..data.pool import draw_batches
-from ..encoders import Encoder
+from ..config import Precision, Training, View, WorkerConfig
+from ..data.pool import Batch, draw_batches
+from ..encoders import Encoder, FrozenEncoder
 from ..errors import MetaDeltaError
+from .growth import grow
 from .loop import Trainer
 
 _NORMALISATIONS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
+_STEPS_A_CHECK = 10
+_MOST_CHECKED = 1000
 
 
 @torch.enable_grad()
 def adapt(
     encoder: Encoder,
-    images: Tensor,
-    labels: Tensor,
-    settings: Adaptation,
+    worker: WorkerConfig,
+    support: Batch,
     view: View,
     device: torch.device,
     precision: Precision,
+    seconds: float = math.inf,
 ) -> Encoder:
-    """Return a copy whose normalisation layers' scales and offsets are tuned on these images.
+    """Return a copy that is trained on the support set, by the worker's `adaptation` settings.
 
-    Every class is drawn at least twice, each time distorted anew, so one shot is enough.
+    Every class is drawn at least twice, so one shot is enough where images are distorted.
     """
+    settings, end = worker.adaptation, time.monotonic() + seconds
+    shots = int(support.labels.bincount().max())
+    if shots < settings.min_shots:
+        return encoder
     adapted = copy.deepcopy(encoder)
-    modules = [m for m in adapted.last_stages(settings.stages) if isinstance(m, _NORMALISATIONS)]
-    if not modules:
-        raise MetaDeltaError("An encoder has no normalisation layer to adapt. Set its steps to 0.")
-    classes = [list(images[labels == label]) for label in labels.unique()]
+    modules = adapted.last_stages(settings.stages)
+    if settings.layers == "normalisation":
+        modules = [module for module in modules if isinstance(module, _NORMALISATIONS)]
+    if not any(list(module.parameters(False)) for module in modules):
+        raise MetaDeltaError(f"{worker.encoder} has no such layer to adapt. Set its steps to 0.")
+    grows = settings.grown and not encoder.inputs
+    classes = (grow(support, settings, device, seconds / 2) if grows else support).by_class()
+    training = Training(
+        settings.objective,
+        rotation=0,
+        learning_rate=settings.learning_rate,
+        schedule=settings.schedule,
+        augmentation=None if grows else settings.augmentation,
+    )
     trainer = Trainer(
         adapted,
-        Training("contrastive", rotation=0, learning_rate=settings.learning_rate),
+        training,
         view=view,
         classes=len(classes),
         batches=settings.steps,
@@ -43,8 +63,28 @@ def adapt(
         precision=precision,
         seed=0,
         modules=modules,
-        update_statistics=False,
+        update_statistics=settings.layers == "all" and not worker.pretrained,
     )
     each = max(2, settings.images // len(classes))
-    trainer.run(draw_batches(classes, max(2, settings.images // each), each, seed=[0]))
-    return adapted
+    if encoder.inputs or not settings.augmentation:  # Repeats would be exact copies.
+        each = min(each, max(2, shots))
+    batches = draw_batches(classes, max(2, settings.images // each), each, seed=[0])
+    checked, best, best_at = support[:: math.ceil(len(support.labels) / _MOST_CHECKED)], -1.0, 0
+    for _ in trainer.steps(batches, end - time.monotonic()):
+        if settings.patience and trainer.done % _STEPS_A_CHECK == 0:
+            features = FrozenEncoder(adapted, device, precision)(checked.images, (view,)).flat()
+            accuracy = float(
+                (nearest_labels(features, checked.labels) == checked.labels).double().mean()
+            )
+            if accuracy > best:
+                best, best_at = accuracy, trainer.done
+            elif trainer.done - best_at >= settings.patience:
+                break
+    adapted.zero_grad()
+    return adapted.eval()
+
+
+def nearest_labels(features: Tensor, labels: Tensor) -> Tensor:
+    """Predict each image by its nearest other, since objectives need not classify."""
+    unit = F.normalize(features)
+    return labels[(unit @ unit.T).fill_diagonal_(-2).argmax(1)]

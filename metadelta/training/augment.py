@@ -8,10 +8,12 @@ from torch import Tensor
 
 from ..config import Augmentation
 
+_KNOTS = 4  # Along each side, of the elastic displacement.
+
 
 def augment(images: Tensor, limits: Augmentation, random: torch.Generator) -> Tensor:
-    """Give each float image its own affine distortion."""
-    count = len(images)
+    """Give each float image its own distortion."""
+    count, device = len(images), images.device
 
     def within(limit: float) -> Tensor:
         return (torch.rand(count, generator=random) * 2 - 1) * limit
@@ -25,9 +27,36 @@ def augment(images: Tensor, limits: Augmentation, random: torch.Generator) -> Te
         [width * angle.cos(), height * (shear - angle.sin()), within(2 * limits.shift)],
         [width * angle.sin(), height * angle.cos(), within(2 * limits.shift)],
     ]
-    transforms = torch.stack([torch.stack(row, dim=1) for row in rows], dim=1).to(images.device)
+    transforms = torch.stack([torch.stack(row, dim=1) for row in rows], dim=1).to(device)
     grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    if limits.perspective:
+        tilt = torch.stack([within(limits.perspective), within(limits.perspective)], dim=1)
+        depth = 1 + (grid * tilt.to(device)[:, None, None]).sum(3, keepdim=True)
+        grid = grid / depth.clamp(min=0.2)
+    if limits.elastic:
+        knots = torch.randn(count, 2, _KNOTS, _KNOTS, generator=random).to(device)
+        field = F.interpolate(knots, images.shape[2:], mode="bicubic", align_corners=True)
+        grid = grid + 2 * limits.elastic * field.permute(0, 2, 3, 1)
+    images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    if limits.thickness:
+        images = _thickened(images, within(limits.thickness).to(device))
+    if limits.erase:
+        images = _erased(images, torch.stack([within(1), within(1)]).to(device), limits.erase)
+    return images
+
+
+def _thickened(images: Tensor, amounts: Tensor) -> Tensor:
+    """Positive amounts spread what is bright, and negative ones what is dark."""
+    amounts = amounts.view(-1, 1, 1, 1)
+    signed = (images * amounts.sign()).contiguous(memory_format=torch.channels_last)
+    return images.lerp(F.max_pool2d(signed, 3, 1, 1) * amounts.sign(), amounts.abs().clamp(max=1))
+
+
+def _erased(images: Tensor, centres: Tensor, side: float) -> Tensor:
+    """Cutout (DeVries and Taylor 2017). `centres` is (2, images), from -1 to 1."""
+    positions = torch.linspace(-1, 1, images.shape[-1], device=images.device)
+    rows, columns = (positions - centres[..., None]).abs() < side
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0.5)
 
 
 def quarter_turns(images: Tensor, turns: Tensor) -> Tensor:

@@ -2,22 +2,27 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..config import Precision, Training, View
+from ..config import Precision, Schedule, Training, View
 from ..data.pixels import to_floats
 from ..data.pool import Batch
-from ..devices import ShrinkingBatch, mixed_precision, number_type, upload
+from ..devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
 from ..encoders import Encoder
+from ..encoders.weights import group, grouped
 from ..plugins import resolve
 from .augment import augment
 from .objectives import OBJECTIVES, Objective
 
 _FEWEST_STEPS = 200
 _WARM_UP_SHARE = 0.1
+_DROPS, _DROP_FACTOR = (0.3, 0.6, 0.8), 0.2  # Epochs 60, 120 and 160 of 200.
 
 
 class Trainer:
@@ -44,18 +49,22 @@ class Trainer:
         objective: Objective | None = None,
     ) -> None:
         self._encoder = encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if encoder.inputs:
+            settings = replace(settings, rotation=0, augmentation=None)
+            precision = "float32"
         self._settings, self._view = settings, view
-        self._batches, self._done = batches, 0
+        self.batches, self.done = batches, 0
         self._accumulate = max(1, min(settings.accumulate, batches // _FEWEST_STEPS))
         self._device, self._dtype = device, number_type(device, precision)
         self._random = torch.Generator().manual_seed(seed)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
-        self._chunk: ShrinkingBatch | None = None
+        self._chunk = ShrinkingBatch()
 
         modules = encoder.last_stages(settings.stages) if modules is None else modules
         encoder.eval().requires_grad_(False)
         with torch.no_grad():
-            width = encoder(torch.zeros(1, 3, 32, 32, device=device), view)["final"].shape[1]
+            blank = torch.zeros(1, *encoder.input_shape(32), device=device)
+            width = encoder(blank, view)["final"].shape[1]
         for module in modules:
             module.training = update_statistics
         weights = [p.requires_grad_() for module in modules for p in module.parameters(False)]
@@ -63,34 +72,69 @@ class Trainer:
             objective = resolve("objective", settings.objective, OBJECTIVES)(
                 width, classes, settings
             )
-        self._objective = objective.to(device)
-        heads = list(self._objective.parameters())
+        self.objective = objective.to(device)
+        heads = list(self.objective.parameters())
         self._parameters = weights + heads
         self._rates = (settings.learning_rate, settings.head_learning_rate)
-        self._optimiser = torch.optim.Adam([{"params": weights}, {"params": heads}])
+        self._optimiser = _optimiser([{"params": weights}, {"params": heads}], settings)
 
     def step(self, batch: Batch) -> float:
         """Learn from one batch of uint8 images, and return its loss."""
         images = to_floats(upload(batch.images, self._device))
-        images = augment(images, self._settings.augmentation, self._random)
-        images, targets = self._objective.prepare(
+        if self._settings.augmentation:
+            images = augment(images, self._settings.augmentation, self._random)
+        images, targets = self.objective.prepare(
             images, batch.labels.to(self._device), self._random
         )
-        images = images.contiguous(memory_format=torch.channels_last)
-        self._chunk = self._chunk or ShrinkingBatch(len(images))
-        loss = self._chunk.run(lambda size: self._backward(images, targets, size))
-        self._done += 1
-        if self._done % self._accumulate == 0:
+        images = channels_last(images)
+        loss = self._chunk.run(partial(self._backward, images, targets), len(images))
+        self.done += 1
+        if self.done % self._accumulate == 0:
             self._update()
         return loss
 
+    def steps(self, batches: Iterator[Batch], seconds: float = math.inf) -> Iterator[float]:
+        """Yield each step's loss. If time is short the schedule shrinks, so as to finish."""
+        start, first, planned = time.monotonic(), self.done, self.batches
+        while self.done < self.batches:
+            yield self.step(next(batches))
+            if (taken := self.done - first) > 1:
+                affordable = taken * seconds / (time.monotonic() - start)
+                self.batches = int(min(planned, first + affordable))
+
     def run(self, batches: Iterator[Batch], seconds: float = math.inf) -> None:
-        """Take all the steps. If time is short the schedule shrinks, so that it still runs out."""
-        start, planned = time.monotonic(), self._batches
-        while self._done < self._batches:
-            self.step(next(batches))
-            if self._done > 1:
-                self._batches = int(min(planned, self._done * seconds / (time.monotonic() - start)))
+        for _ in self.steps(batches, seconds):
+            pass
+
+    def state(self) -> dict[str, Tensor]:
+        """All that `restore` needs to carry on from this step."""
+        moments = {
+            f"{index}.{name}": value
+            for index, part in self._optimiser.state_dict()["state"].items()
+            for name, value in part.items()
+        }
+        progress = {"done": torch.tensor(self.done), "random": self._random.get_state()}
+        return grouped(
+            {
+                "encoder": self._encoder.state_dict(),
+                "objective": self.objective.state_dict(),
+                "optimiser": moments,
+                "progress": progress,
+            }
+        )
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self._encoder.load_state_dict(group(state, "encoder"))
+        self.objective.load_state_dict(group(state, "objective"))
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, value in group(state, "optimiser").items():
+            index, name = key.split(".")
+            if value.dim():  # Files are row-major, and fused steps need the weights' own layout.
+                value = torch.empty_like(self._parameters[int(index)]).copy_(value)
+            moments.setdefault(int(index), {})[name] = value
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        self.done = int(state["progress/done"])
+        self._random.set_state(state["progress/random"])
 
     def _backward(self, images: Tensor, targets: Tensor, chunk_size: int) -> float:
         total = torch.zeros((), device=self._device)
@@ -100,18 +144,18 @@ class Trainer:
             ):
                 with mixed_precision(self._device, self._dtype):
                     features = self._encoder(chunk, self._view)["final"]
-                loss = self._objective(features, wanted) * len(chunk) / len(images)
+                loss = self.objective(features, wanted) * len(chunk) / len(images)
                 self._scaler.scale(loss / self._accumulate).backward()
                 total += loss.detach()
-        except torch.cuda.OutOfMemoryError:
-            self._optimiser.zero_grad()  # The retry must not count part of this batch twice.
+        except (RuntimeError, MemoryError):
+            self._optimiser.zero_grad()  # A retry must not count part of this batch twice.
             raise
         return total.item()
 
     def _update(self) -> None:
-        factor = rate_factor(self._settings.schedule, (self._done - 0.5) / self._batches)
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * factor
+        factor = rate_factor(self._settings.schedule, (self.done - 0.5) / self.batches)
+        for part, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+            part["lr"] = rate * factor
         self._scaler.unscale_(self._optimiser)
         nn.utils.clip_grad_norm_(self._parameters, self._settings.clip)
         self._scaler.step(self._optimiser)
@@ -119,10 +163,19 @@ class Trainer:
         self._optimiser.zero_grad()
 
 
-def rate_factor(schedule: str, progress: float) -> float:
+def _optimiser(groups: list[dict[str, Any]], settings: Training) -> torch.optim.Optimizer:
+    momentum, decay = settings.momentum, settings.weight_decay
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
+    return torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=decay, fused=True)
+
+
+def rate_factor(schedule: Schedule, progress: float) -> float:
     """The share of the full learning rate, `progress` of the way through training."""
     if schedule == "constant":
         return 1.0
+    if schedule == "steps":
+        return _DROP_FACTOR ** sum(progress >= drop for drop in _DROPS)
     if progress < _WARM_UP_SHARE:
         return progress / _WARM_UP_SHARE
     return (1 + math.cos(math.pi * (progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2

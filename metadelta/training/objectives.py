@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Training
+from ..decoders.prototypes import membership
 from .augment import quarter_turns
 
 
@@ -37,24 +38,25 @@ class ClassesAndRotation(Objective):
     def prepare(
         self, images: Tensor, labels: Tensor, random: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        copies = 4 if self.settings.rotation else 1
-        turns = torch.arange(copies, device=labels.device).repeat(len(images))
-        turned = torch.stack([images.rot90(turn, (2, 3)) for turn in range(copies)], dim=1)
-        return turned.flatten(0, 1), torch.stack([labels.repeat_interleave(copies), turns], dim=1)
+        turns = torch.zeros_like(labels)
+        if self.settings.rotation:
+            turns = torch.arange(4, device=labels.device).repeat(len(images))
+            images = torch.stack([images.rot90(turn, (2, 3)) for turn in range(4)], 1).flatten(0, 1)
+            labels = labels.repeat_interleave(4)
+        return images, torch.stack([labels, turns], dim=1)
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        classes = F.cross_entropy(self.class_head(features), targets[:, 0])
+        logits = self.class_head(F.dropout(features, self.settings.dropout))
+        classes = F.cross_entropy(logits, targets[:, 0], label_smoothing=self.settings.smoothing)
         rotation = F.cross_entropy(self.rotation_head(features), targets[:, 1])
         return classes + self.settings.rotation * rotation
 
 
-class Contrastive(Objective):
-    """Each image must pick out the others of its class (Khosla et al. 2020).
+class MetricObjective(Objective):
+    """Compares the images of a batch with one another, and so has no head.
 
     With `rotation`, each class of a batch is turned at random, which makes four classes of one.
     """
-
-    temperature = 0.1
 
     def prepare(
         self, images: Tensor, labels: Tensor, random: torch.Generator
@@ -65,6 +67,12 @@ class Contrastive(Objective):
             images = quarter_turns(images, turns[positions])
         return images, labels
 
+
+class Contrastive(MetricObjective):
+    """Each image must pick out the others of its class (Khosla et al. 2020)."""
+
+    temperature = 0.1
+
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         unit = F.normalize(features)
         itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
@@ -73,4 +81,48 @@ class Contrastive(Objective):
         return -(choice * partners).sum() / partners.sum().clamp(min=1)
 
 
-OBJECTIVES = {"classes": ClassesAndRotation, "contrastive": Contrastive}
+class Histogram(MetricObjective):
+    """The chance that a pair of two classes is more alike than a pair of one class.
+
+    With h⁺ and h⁻ the histograms of their cosines, it is Σᵣ h⁻ᵣ Σ_{q≤r} h⁺_q (Ustinova and
+    Lempitsky 2016).
+    """
+
+    bins = 200
+
+    def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        unit = F.normalize(features)
+        first, second = torch.triu_indices(len(unit), len(unit), 1, device=unit.device)
+        cosines, same = (unit @ unit.T)[first, second], targets[first] == targets[second]
+        return self._histogram(cosines[~same]) @ self._histogram(cosines[same]).cumsum(0)
+
+    def _histogram(self, cosines: Tensor) -> Tensor:
+        """Each value is shared between its two nearest bins, which gives it a gradient."""
+        position = (cosines + 1) / 2 * (self.bins - 1)
+        below = position.detach().long().clamp(0, self.bins - 2)
+        counts = cosines.new_zeros(self.bins).index_add(0, below, below + 1 - position)
+        return counts.index_add(0, below + 1, position - below) / max(1, len(cosines))
+
+
+class Prototypical(MetricObjective):
+    """Each image must be nearest to the mean of the rest of its class (Snell et al. 2017)."""
+
+    def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        _, labels, counts = targets.unique(return_inverse=True, return_counts=True)
+        members, sizes = membership(labels), counts[labels]
+        means = members.T @ features / counts[:, None]
+        distances = (features[:, None] - means).square().sum(2)
+        # Without an image, its class's mean lies n / (n − 1) times as far from it.
+        stretch = (sizes / (sizes - 1).clamp(min=1)).square()
+        losses = F.cross_entropy(
+            -distances * (1 + members * (stretch[:, None] - 1)), labels, reduction="none"
+        )
+        return (losses * (sizes > 1)).sum() / (sizes > 1).sum().clamp(min=1)
+
+
+OBJECTIVES = {
+    "classes": ClassesAndRotation,
+    "contrastive": Contrastive,
+    "histogram": Histogram,
+    "prototypical": Prototypical,
+}

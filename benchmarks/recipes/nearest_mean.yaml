@@ -1,0 +1,2 @@
+extends: fast
+decoder: {name: prototypes}

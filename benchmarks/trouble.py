@@ -1,0 +1,140 @@
+"""A real `metadelta run` on the sample data, with faults from within and from outside."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+from .faults import CUES
+
+ROOT = Path(__file__).parents[1]
+
+_TICK_SECONDS = 0.05
+# Stands in for a container: psutil reports a machine that holds the run and nothing else.
+_SMALL_MACHINE = """
+import os, psutil
+real = psutil.virtual_memory
+def virtual_memory():
+    root = psutil.Process(int(os.environ.setdefault("RUN_ROOT", str(os.getpid()))))
+    used = 0
+    for process in [root, *root.children(recursive=True)]:
+        try:
+            used += process.memory_info().rss - process.memory_info().shared
+        except psutil.Error:
+            pass
+    return real()._replace(total={0}, available={0} - used)
+psutil.virtual_memory = virtual_memory
+virtual_memory()
+"""
+
+
+class Trouble:
+    """Everything happens in `folder`, which is also the run's temporary folder."""
+
+    def __init__(
+        self,
+        folder: Path,
+        config: dict[str, Any],
+        cues: dict[str, list[Any]] | None = None,
+        memory_bytes: int | None = None,
+    ) -> None:
+        self.folder, self.ingestion = folder, folder / "out" / "ingestion"
+        (folder / "tmp").mkdir(parents=True)
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        (folder / CUES).write_text(json.dumps(cues or {}))
+        if memory_bytes:
+            (folder / "sitecustomize.py").write_text(_SMALL_MACHINE.format(memory_bytes))
+        self._family: set[psutil.Process] = set()
+
+    def start(self, *arguments: object, **options: Any) -> "Trouble":
+        command = ["run", "--out", "out", "--config", "config.yaml", *map(str, arguments)]
+        paths = {
+            "PYTHONPATH": f"{self.folder}{os.pathsep}{ROOT}",
+            "TMPDIR": str(self.folder / "tmp"),
+        }
+        self._began = time.monotonic()
+        with (self.folder / "printed.txt").open("w") as printed:
+            self.process = psutil.Popen(
+                [sys.executable, "-m", "metadelta", *command],
+                cwd=self.folder,
+                env=os.environ | paths,
+                stdout=printed,
+                stderr=subprocess.STDOUT,
+                **options,
+            )
+        return self
+
+    def until(self, condition: Callable[[], object]) -> bool:
+        """Wait, and return whether the condition came true before the command ended."""
+        while self.process.poll() is None:
+            with suppress(psutil.Error):
+                self._family |= set(self.process.children(recursive=True))
+            if condition():
+                return True
+            time.sleep(_TICK_SECONDS)
+        return False
+
+    def halve_speed(self) -> None:
+        """Until the command ends, stop all its processes for half of the time."""
+
+        def pause() -> None:
+            family = [self.process, *self._family]
+            for action, seconds in (("suspend", _TICK_SECONDS), ("resume", 0)):
+                for process in family:
+                    with suppress(psutil.NoSuchProcess):
+                        getattr(process, action)()
+                time.sleep(seconds)
+
+        self.until(pause)
+
+    def finish(self) -> int:
+        self.until(lambda: False)
+        self.seconds = time.monotonic() - self._began
+        return int(self.process.wait() or 0)
+
+    @property
+    def controller(self) -> psutil.Process:
+        return self.process.children()[0]
+
+    @property
+    def printed(self) -> str:
+        return (self.folder / "printed.txt").read_text()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        path = self.ingestion / "logs" / "report.json"
+        return json.loads(path.read_text()) if path.exists() else {}
+
+    @property
+    def is_scored(self) -> bool:
+        return (self.folder / "out" / "scoring" / "scores.txt").exists()
+
+    def survivors(self, seconds: float = 5) -> list[psutil.Process]:
+        """The run's processes that are still there after so long."""
+        end = time.monotonic() + seconds
+        while (alive := list(filter(_is_alive, self._family))) and time.monotonic() < end:
+            time.sleep(0.1)
+        return alive
+
+    def litter(self) -> list[Path]:
+        return [*self.folder.rglob("*.part"), *(self.folder / "tmp").iterdir()]
+
+
+def fill_disk() -> None:
+    """For `preexec_fn`: no file may grow to the size of an encoder's weights."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

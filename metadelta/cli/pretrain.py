@@ -1,0 +1,80 @@
+"""`metadelta pretrain`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_PLOT = "curves.svg"
+_PLOT_SECONDS = 1.5
+
+
+def pretrain(
+    data: Annotated[
+        Path, Argument(help="Class folders, a CSV of file and label, or a .npz archive of x and y.")
+    ],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    model: Annotated[
+        str,
+        Option(
+            help="lenet5, alexnet, vgg16, vgg19, googlenet, resnet18, resnet34, conv4; "
+            "perceptron for vectors; or any encoder's name."
+        ),
+    ] = "resnet18",
+    recipe: Annotated[str, Option(help="one_cycle, article or long.")] = "one_cycle",
+    objective: Annotated[
+        str, Option(help="classes, histogram, prototypical or contrastive.")
+    ] = "classes",
+    validation: Annotated[
+        Path | None, Option(help="Held-out examples.", show_default="a tenth of DATA")
+    ] = None,
+    epochs: Annotated[float | None, Option(min=0.01, show_default="the recipe's")] = None,
+    time_budget: Annotated[
+        float | None,
+        Option(help="Seconds from start to exit. The schedule shrinks to fit.", metavar="SECONDS"),
+    ] = None,
+    patience: Annotated[
+        int | None, Option(min=1, help="Stop after so many rounds with no gain, and keep the best.")
+    ] = None,
+    image_size: Annotated[int, Option(min=16, max=1024)] = 32,
+    flip: Annotated[bool, Option(help="Mirror images at random. Not for writing.")] = True,
+    resume: Annotated[bool, Option("--resume", help="Carry on an interrupted training.")] = False,
+    device: Annotated[
+        str | None, Option(help="Such as 'cpu' or '1'.", show_default="a GPU, else the CPU")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Train an encoder from scratch."""
+    from ..files import write_text
+    from ..harness.charts import training_curves
+    from ..pretraining import job
+    from ..pretraining.course import Point
+    from ..processes import process_start_time
+
+    def show(point: Point) -> None:
+        accuracy = f"top-1 {100 * point.top1:.1f}, top-5 {100 * point.top5:.1f}"
+        print(f"Epoch {point.epochs:.2f}: loss {point.loss:.3f}, {accuracy}", flush=True)
+
+    budget = math.inf if time_budget is None else time_budget - _PLOT_SECONDS
+    request = job.Pretraining(
+        data,
+        out,
+        model,
+        recipe,
+        objective,
+        validation,
+        epochs,
+        patience,
+        image_size,
+        flip,
+        process_start_time() + budget,
+        resume,
+        [device] if device else [],
+        seed,
+    )
+    curve = job.pretrain(request, show)
+    write_text(out / _PLOT, training_curves({model: list(map(vars, curve))}))
+    print("On all the validation images:")
+    show(curve[-1])
+    print(f"Wrote {out}")

@@ -1,0 +1,1 @@
+"""Training an encoder from scratch on labelled images or vectors."""

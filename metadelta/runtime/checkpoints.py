@@ -1,0 +1,63 @@
+"""What a run keeps on disk while it trains, so that another can carry on from there."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ..config import Plan
+from ..encoders import Encoder
+from ..encoders.weights import load_metadata, load_weights, save_weights
+from ..errors import MetaDeltaError
+from ..files import read_json, write_json
+from ..schema import parse, plain
+from .journal import Journal
+
+_PLAN = "plan.json"
+
+
+@dataclass
+class Checkpoints:
+    """They are a safeguard, so a run goes on without one that cannot be written or read."""
+
+    folder: Path | None
+    journal: Journal
+    resume: bool = False
+
+    def save_plan(self, plan: Plan) -> None:
+        if self.folder:
+            with self._optional("The plan was not saved"):
+                write_json(self.folder / _PLAN, plain(plan))
+
+    def earlier_plan(self) -> Plan | None:
+        """With it come the same classes for validation, which the checkpoints have not seen."""
+        if self.resume and self.folder and (path := self.folder / _PLAN).exists():
+            with self._optional("The run is planned and trained afresh"):
+                return parse(Plan, read_json(path), str(path))
+        return None
+
+    def save(self, name: str, state: Mapping[str, Tensor], batches: int) -> None:
+        if self.folder:
+            with self._optional(f"The checkpoint of {name} was not saved"):
+                save_weights(state, self.folder / f"{name}.safetensors", {"batches": str(batches)})
+
+    def restore(self, name: str, encoder: Encoder) -> int:
+        """Give the encoder its checkpoint's weights, and return how many batches they had."""
+        if self.folder and (path := self.folder / f"{name}.safetensors").exists():
+            with self._optional(f"Worker {name} trains from the start"):
+                batches = int(load_metadata(path).get("batches", 0))
+                encoder.load_state_dict(load_weights(path))
+                self.journal.note(
+                    f"Worker {name} carries on from its checkpoint at batch {batches}."
+                )
+                return batches
+        return 0
+
+    @contextmanager
+    def _optional(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except (MetaDeltaError, OSError) as error:
+            self.journal.note(f"{consequence}: {error}")

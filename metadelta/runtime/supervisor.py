@@ -1,0 +1,90 @@
+"""Keeping workers at work: opening them, and starting again those that are lost."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from ..config import Config, WorkerConfig
+from ..devices import find_devices
+from ..encoders import Encoder
+from ..memory import spare_memory
+from .cluster import WorkerLost
+from .crew import Crew
+from .journal import Journal
+from .worker import Worker
+
+T = TypeVar("T")
+
+WORKER_BYTES = 600 * 2**20  # The libraries, and a small encoder at work.
+
+_MOST_RESTARTS = 2
+_START_UPS_IN_HAND = 2  # A restart must leave as long again for work.
+
+
+@dataclass
+class Supervisor:
+    """The encoders are the controller's own copies, and always hold the best weights so far."""
+
+    crew: Crew
+    journal: Journal
+    config: Config
+    workers: Mapping[str, WorkerConfig]
+    encoders: Mapping[str, Encoder]
+
+    _restarts: Counter[str] = field(default_factory=Counter)
+    _open: set[str] = field(default_factory=set)
+
+    def attempt(self, name: str, work: Callable[[], T]) -> T:
+        """Do some work that calls on a worker, and again after each restart.
+
+        Raises WorkerLost once the worker is left out.
+        """
+        while True:
+            was_there = name in self.crew.names
+            try:
+                if was_there and name not in self._open:
+                    state, seed = self.encoders[name].state_dict(), self.config.seed_of(name)
+                    self.crew.open(name, self.workers[name], state, self.config.precision, seed)
+                    self._open.add(name)
+                return work()
+            except WorkerLost as loss:
+                self.crew.dismiss(name)
+                self._open.discard(name)
+                if not (was_there and self._restart(name, loss)):
+                    raise
+
+    def call_here(self, name: str, method: str, *arguments: object) -> Any:
+        """Run a method of `Worker` in this process, for when no worker's is left."""
+        worker, state = Worker(), self.encoders[name].state_dict()
+        device, precision = find_devices(self.config.devices)[0], self.config.precision
+        opening = self.workers[name], state, precision, 0, device, torch.get_num_threads()
+        for call in (("open", opening), (method, arguments)):
+            outcome, result = worker.handle(*call)
+            if outcome != "done":
+                self.journal.note(f"The encoder of {name} cannot run: {result}")
+                raise WorkerLost(result)
+        return result
+
+    def _restart(self, name: str, loss: WorkerLost) -> bool:
+        if self._restarts[name] == _MOST_RESTARTS:
+            obstacle = f"{_MOST_RESTARTS} restarts did not help"
+        elif self.crew.patience() < _START_UPS_IN_HAND * self.crew.seconds_to_start:
+            obstacle = "there is no time to restart it"
+        elif not self.crew.remote and spare_memory() < WORKER_BYTES:
+            obstacle = "there is no memory to restart it"
+        else:
+            obstacle = ""
+        outcome = f"is left out, as {obstacle}" if obstacle else "restarts from its best weights"
+        self.journal.note(
+            f"Worker {name} was lost while {self.journal.timer.phase}: {loss}\n{name} {outcome}."
+        )
+        if obstacle:
+            self.journal.worker(name, status="lost")
+            return False
+        self._restarts[name] += 1
+        self.journal.worker(name, status="restarting", restarts=self._restarts[name])
+        self.crew.start(name)
+        return True
