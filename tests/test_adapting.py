@@ -36,6 +36,14 @@ def floats(files):
     return torch.cat(list(read_all(files, (3, 32, 32)))) / 255
 
 
+def scattered(rows):
+    """Six digits, anywhere on a larger sheet."""
+    files, labels = digits(range(6), rows)
+    shifts = torch.randint(-9, 10, (len(files), 2), generator=seeded()).tolist()
+    sheets = F.pad(floats(files), [12] * 4)
+    return [sheet.roll(shift, (1, 2)) for sheet, shift in zip(sheets, shifts, strict=True)], labels
+
+
 def blobs(labels, seed, noise=1.0):
     """Classes differ in 4 columns of 24, and every column has units of its own."""
     fixed, random = np.random.default_rng(0), np.random.default_rng(seed)
@@ -61,7 +69,9 @@ def test_the_histogram_loss_is_the_share_of_pairs_in_the_wrong_order(seed):
 def test_the_prototypical_loss_leaves_each_image_out_of_its_own_mean():
     features, labels = torch.tensor([[0.0], [1], [3]]), torch.tensor([7, 7, 2])
     expected = F.softplus(torch.tensor([1.0 - 9, 1 - 4])).mean()  # The lone image has no mean.
-    assert Prototypical(1, 2, Training())(features, labels) == pytest.approx(expected, rel=1e-3)
+    assert Prototypical(1, 2, Training())(features, labels) == pytest.approx(
+        float(expected), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("kind", ["perspective", "elastic", "thickness", "erase"])
@@ -136,7 +146,7 @@ def test_drawings_are_told_from_photos_and_set_upright():
 
 @pytest.fixture(scope="module")
 def with_challengers(tiny_config, tmp_path_factory):
-    """A blind incumbent, and the shipped encoder for drawings on other terms."""
+    """Writes a config with one incumbent, and the encoder for drawings as its challenger."""
 
     def write(for_drawings, incumbent):
         strokes = load_config().challengers["strokes"]
@@ -153,9 +163,7 @@ def with_challengers(tiny_config, tmp_path_factory):
 
 def test_a_challenger_needs_a_budget_and_held_out_evidence(with_challengers):
     def members(config, budget, shots):
-        model = FewShotClassifier(config=config, time_budget=budget).fit(
-            *digits(range(6), range(shots))
-        )
+        model = FewShotClassifier(config=config, time_budget=budget).fit(*scattered(range(shots)))
         return list(model.model_.learner.members)
 
     weak, strong = (with_challengers(False, w) for w in (None, WorkerConfig("strokes")))
@@ -170,8 +178,8 @@ def test_a_challenger_needs_a_budget_and_held_out_evidence(with_challengers):
 
 def test_one_drawing_a_class_is_enough_with_a_budget(with_challengers, tmp_path):
     model = FewShotClassifier(config=with_challengers(True, None), time_budget=100)
-    model.fit(*digits(range(6), [0])).save(tmp_path / "model")
-    assert FewShotClassifier.load(tmp_path / "model").score(*digits(range(6), range(1, 28))) > 0.7
+    model.fit(*scattered([0])).save(tmp_path / "model")
+    assert FewShotClassifier.load(tmp_path / "model").score(*scattered(range(1, 28))) > 0.7
 
 
 def test_the_scratch_preset_fits_with_no_pretrained_weights():

@@ -98,8 +98,8 @@ def test_workers_that_die_or_hang_are_dismissed():
     ("slowness", "sizes", "hurries"),
     [
         (1, {"cheap": 16, "dear": 32}, False),
-        (2, {"cheap": 16, "dear": 16}, False),
-        (4, {"cheap": 16}, False),
+        (1.6, {"cheap": 16, "dear": 16}, False),
+        (3, {"cheap": 16}, False),
         (20, {"cheap": 16}, True),
     ],
 )
@@ -126,6 +126,6 @@ def test_no_more_is_given_up_than_the_budget_needs(slowness, sizes, hurries):
             embedder.images_embedded[name] += 10
             embedder.seconds[name] += seconds
             clock.left -= seconds
-        pace.task_done()
+        pace.task_done(hurry)
     assert clock.left > 0 and hurried == hurries
     assert {name: members[name].views[0].size for name in learner.ensemble.shares} == sizes

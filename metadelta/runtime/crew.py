@@ -28,10 +28,11 @@ class Crew:
         self.places = {name: places[index % len(places)] for index, name in enumerate(names)}
         self.patience, self.remote = patience, cluster.remote
         self.seconds_worked = dict.fromkeys(names, 0.0)
-        self.seconds_to_start = 0.0
+        self.seconds_to_start: float | None = None  # At best.
+        self._started: dict[str, float] = {}
         self._batch_seconds: dict[str, list[float]] = defaultdict(list)
         self._links: dict[str, Link] = {}
-        self._began, self._closed, self._closing = time.monotonic(), False, threading.Lock()
+        self._closed, self._closing = False, threading.Lock()
         for name in names:
             self.start(name)
         # One thread a place serves its calls in the order they came, so turns are fair.
@@ -56,12 +57,15 @@ class Crew:
         with self._closing:
             if not self._closed:
                 self._batch_seconds.pop(name, None)
+                self._started[name] = time.monotonic()
                 self._links[name] = self._cluster.start(self.places[name], self._sharers)
 
     def open(self, name: str, *arguments: Any) -> None:
         place = self.places[name]
         self.call(name, "open", *arguments, place.device, place.threads)
-        self.seconds_to_start = self.seconds_to_start or time.monotonic() - self._began
+        self.seconds_to_start = min(
+            self.seconds_to_start or math.inf, time.monotonic() - self._started[name]
+        )
 
     def call(self, name: str, method: str, *arguments: Any) -> Any:
         """Run a method of `Worker` in the worker's turn. A worker that is lost is dismissed."""

@@ -25,7 +25,7 @@ class Examinee:
     def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
         hurry = self._pace.must_hurry()
         answer = (self._by_thumbnails if hurry else self._by_learner)(support, labels, query)
-        self._pace.task_done()
+        self._pace.task_done(hurry)
         return answer
 
     def _by_learner(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:

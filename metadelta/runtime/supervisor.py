@@ -21,6 +21,7 @@ T = TypeVar("T")
 WORKER_BYTES = 600 * 2**20  # The libraries, and a small encoder at work.
 
 _MOST_RESTARTS = 2
+_USUAL_START_SECONDS = 3  # Until one has been timed.
 _START_UPS_IN_HAND = 2  # A restart must leave as long again for work.
 
 
@@ -42,10 +43,9 @@ class Supervisor:
 
         Raises WorkerLost once the worker is left out.
         """
-        while True:
-            was_there = name in self.crew.names
+        while name in self.crew.names:
             try:
-                if was_there and name not in self._open:
+                if name not in self._open:
                     state, seed = self.encoders[name].state_dict(), self.config.seed_of(name)
                     self.crew.open(name, self.workers[name], state, self.config.precision, seed)
                     self._open.add(name)
@@ -53,8 +53,8 @@ class Supervisor:
             except WorkerLost as loss:
                 self.crew.dismiss(name)
                 self._open.discard(name)
-                if not (was_there and self._restart(name, loss)):
-                    raise
+                self._restart(name, loss)
+        raise WorkerLost("it is left out")
 
     def call_here(self, name: str, method: str, *arguments: object) -> Any:
         """Run a method of `Worker` in this process, for when no worker's is left."""
@@ -68,10 +68,12 @@ class Supervisor:
                 raise WorkerLost(result)
         return result
 
-    def _restart(self, name: str, loss: WorkerLost) -> bool:
+    def _restart(self, name: str, loss: WorkerLost) -> None:
         if self._restarts[name] == _MOST_RESTARTS:
             obstacle = f"{_MOST_RESTARTS} restarts did not help"
-        elif self.crew.patience() < _START_UPS_IN_HAND * self.crew.seconds_to_start:
+        elif self.crew.patience() < _START_UPS_IN_HAND * (
+            self.crew.seconds_to_start or _USUAL_START_SECONDS
+        ):
             obstacle = "there is no time to restart it"
         elif not self.crew.remote and spare_memory() < WORKER_BYTES:
             obstacle = "there is no memory to restart it"
@@ -83,8 +85,7 @@ class Supervisor:
         )
         if obstacle:
             self.journal.worker(name, status="lost")
-            return False
+            return
         self._restarts[name] += 1
         self.journal.worker(name, status="restarting", restarts=self._restarts[name])
         self.crew.start(name)
-        return True
