@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 from metadelta import FewShotClassifier
 from metadelta.cli.tables import print_table
+from metadelta.data.batches import Batch
 from metadelta.data.chunks import vector_length
-from metadelta.data.pool import Batch
 from metadelta.data.sources import read_source
 from metadelta.harness.metrics import mean_and_interval
 from metadelta.learner import save_learner

@@ -4,8 +4,8 @@ import ctypes
 import os
 import platform
 import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -57,6 +57,18 @@ def find_devices(wanted: Sequence[str] = ()) -> list[str]:
             )
         devices.append(device)
     return list(dict.fromkeys(devices)) or gpus or ["cpu"]
+
+
+def first_device(wanted: Sequence[str] = ()) -> str:
+    return find_devices(wanted)[0]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator for a while, and leave the user's random numbers as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def number_type(device: torch.device, precision: Precision) -> torch.dtype:

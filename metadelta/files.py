@@ -44,6 +44,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
+def require_version(manifest: dict[str, Any], newest: int, source: Path) -> None:
+    if (version := manifest.get("format_version")) != newest:
+        raise MetaDeltaError(
+            f"{source} has format version {version}, and this MetaDelta reads {newest}. "
+            "Upgrade MetaDelta."
+        )
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is written in full."""

@@ -14,9 +14,9 @@ from test_classifier import digits
 from metadelta import FewShotClassifier, MetaDeltaError
 from metadelta.classifier.graph import group_labels
 from metadelta.config import Adaptation, Augmentation, Training, View, WorkerConfig, load_config
+from metadelta.data.batches import Batch
 from metadelta.data.chunks import read_all
 from metadelta.data.datasets import read_dataset
-from metadelta.data.pool import Batch
 from metadelta.encoders import build_encoder
 from metadelta.encoders.strokes import Upright, are_drawings
 from metadelta.training.adaptation import adapt

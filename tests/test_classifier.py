@@ -152,6 +152,7 @@ def test_review_finds_the_wrong_label_and_the_copy(model):
 def test_images_of_no_class_can_be_unknown(fitted):
     strangers = read_dataset(SAMPLE / "POLYGONS").files[::10]
     assert (fitted.predict(strangers, unknown="?") == "?").mean() > 0.6
+    assert fitted.score_samples(strangers).mean() < fitted.score_samples(TEST[0]).mean()
     assert (fitted.predict(TEST[0], unknown="?") == "?").mean() < 0.3
 
 

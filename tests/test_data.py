@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from metadelta.data import images
+from metadelta.data.batches import draw_batches
 from metadelta.data.datasets import Dataset, group_rows, read_split, require_files
 from metadelta.data.images import read_image
 from metadelta.data.pixels import fingerprints, to_uint8
-from metadelta.data.pool import LabelledImages, Pool, draw_batches, draw_validation
+from metadelta.data.pool import LabelledImages, Pool, draw_validation
 from metadelta.data.protocols import PROTOCOLS
 from metadelta.data.tables import from_spreadsheet, read_columns, spreadsheet_text
 from metadelta.data.tasks import Span, TaskShape, draw_task, draw_test_tasks

@@ -81,7 +81,7 @@ def test_short_memory_means_fewer_workers_and_smaller_batches(tmp_path):
     cues = {"a": ["greed", "training", None]}
     run = Trouble(tmp_path, config("abcd", 8), cues, memory_bytes=2 * GIGABYTE).start()
     assert scored(run) > 0.4
-    assert statuses(run)["a"] == ("trained", 0) and statuses(run)["d"][0] == "left out for memory"
+    assert statuses(run)["a"] == ("trained", 0) and statuses(run)["d"][0] == "no memory to train"
     assert Results.load(tmp_path / "out/scoring").peak_memory < 2.4 * GIGABYTE  # With libraries.
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from metadelta.config import Training, View, WorkerConfig
-from metadelta.data.pool import Batch
+from metadelta.data.batches import Batch
 from metadelta.decoders import DECODERS
 from metadelta.encoders import FrozenEncoder, build_encoder
 from metadelta.features import Features

@@ -85,9 +85,9 @@ def test_images_are_shared_among_the_devices(new_learner):
     engine = local_engine(learner.members, "cpu", "float32")
 
     def device(index):
-        def embed(name, images):
+        def embed(name, images, views):
             shares[index] += len(images)
-            return engine(name, images)
+            return engine(name, images, views)
 
         return embed
 

@@ -11,11 +11,11 @@ from test_classifier import TEST, TRAIN
 
 from metadelta import FewShotClassifier, MetaDeltaError
 from metadelta.config import View, WorkerConfig
-from metadelta.data.pool import Batch, shuffled_batches
+from metadelta.data import chunks
+from metadelta.data.batches import Batch, shuffled_batches
 from metadelta.encoders import build_encoder
 from metadelta.encoders.small import SMALL_NETWORKS
 from metadelta.encoders.weights import load_weights, save_weights
-from metadelta.pretraining import data
 from metadelta.pretraining.job import Pretraining, pretrain
 from metadelta.pretraining.recipes import RECIPES
 from metadelta.training.loop import Trainer, rate_factor
@@ -123,5 +123,5 @@ def test_patience_keeps_the_best_round(vectors):
 
 def test_data_larger_than_memory_train_the_same(vectors, monkeypatch):
     expected = pretrain(replace(vectors, epochs=2))
-    monkeypatch.setattr(data, "spare_memory", lambda: 0)
+    monkeypatch.setattr(chunks, "spare_memory", lambda: 0)
     assert pretrain(replace(vectors, epochs=2, out=vectors.out / "again")) == expected

@@ -106,7 +106,12 @@ def test_workers_that_die_or_hang_are_dismissed():
 def test_no_more_is_given_up_than_the_budget_needs(slowness, sizes, hurries):
     """100 tasks of 10 new images are planned to take 110 s of 125. The first is slow to start."""
     clock, levels = SimpleNamespace(left=125.0), ((View(16),), (View(32),))
-    embedder = SimpleNamespace(images_embedded=Counter(), seconds=Counter(), forget=lambda _: None)
+    embedder = SimpleNamespace(
+        images_embedded=Counter(),
+        seconds=Counter(),
+        forget=lambda _: None,
+        has_overflowed=lambda _: False,
+    )
     members = {
         name: Member(WorkerConfig(name, levels=levels), None, views)
         for name, views in zip(["cheap", "dear"], levels, strict=True)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from metadelta.config import Adaptation, Augmentation, Training, View, WorkerConfig
-from metadelta.data.pool import Batch
+from metadelta.data.batches import Batch
 from metadelta.encoders import FrozenEncoder, build_encoder
 from metadelta.errors import MetaDeltaError
 from metadelta.features import Features

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metadelta.config import Augmentation, Training, View, WorkerConfig
+from metadelta.data.batches import Batch
 from metadelta.data.pixels import to_uint8
-from metadelta.data.pool import Batch
 from metadelta.devices import reuse_freed_memory
 from metadelta.encoders import build_encoder, strokes
 from metadelta.encoders.weights import save_weights

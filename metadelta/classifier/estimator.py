@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,13 @@ from ..errors import MetaDeltaError
 from ..plugins import resolve
 from ..runtime.timer import Timer
 from ..training.objectives import OBJECTIVES
+from .corrections import read_additions
 from .examples import Progress, embed_examples
 from .fitting import Fitting
 from .head import fit_head, require_inductive
 from .inputs import as_pictures, labelled, name_of
 from .lifelong import with_new_classes
 from .model import Answers, Model
-from .predictions import read_additions
 from .review import Review, review
 from .storage import load_model, save_model
 
@@ -152,19 +152,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, images: Any, *, unknown: Any = None) -> np.ndarray:
         """Return a label for each image; `unknown`, if given, for images of none of the classes."""
-        answers = self._answers(images)
-        labels = self.classes_[answers.probabilities.argmax(1)]
-        return (
-            labels if unknown is None else np.where(answers.unknown, unknown, labels.astype(object))
-        )
+        labels = []
+        for answers in self._answers(images):
+            best = self.classes_[answers.probabilities.argmax(1)]
+            if unknown is not None:
+                best = np.where(answers.unknown, unknown, best.astype(object))
+            labels.append(best)
+        return np.concatenate(labels)
 
     def predict_proba(self, images: Any, *, progress: Progress = lambda _: None) -> np.ndarray:
         """Return calibrated probabilities, of shape (images, classes)."""
-        return self._answers(images, progress).probabilities
+        return np.concatenate([part.probabilities for part in self._answers(images, progress)])
 
     def score_samples(self, images: Any) -> np.ndarray:
         """Return how much each image is like the examples. Low values mean none of the classes."""
-        return self._answers(images).familiarity
+        return np.concatenate([part.familiarity for part in self._answers(images)])
 
     def review(self) -> Review:
         """Each class's leave-one-out accuracy, and the examples that look mislabelled or copied."""
@@ -189,12 +191,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _answers(self, images: Any, progress: Progress = lambda _: None) -> Answers:
-        model, parts = self._model(), []
-        for pixels in read_all(as_pictures(images), model.input_shape):
-            parts.append(model.answer(pixels))
-            progress(len(pixels))
-        return Answers.joined(parts, len(model.classes))
+    def _answers(self, images: Any, progress: Progress = lambda _: None) -> Iterator[Answers]:
+        return self._model().answer_all(as_pictures(images), progress)
 
     def _config(self, for_vectors: bool) -> Config:
         if self.image_size is not None and not 16 <= self.image_size <= 1024:
@@ -205,10 +203,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             )
         if self.adapt:
             resolve("objective", self.adapt, OBJECTIVES)
-        preset: str | None = self.preset
-        if preset == "default":
-            preset = None if self.config else "vectors" if for_vectors else preset
-        return load_config(preset, Path(self.config) if self.config else None)
+        preset = None if self.preset == "default" else self.preset
+        if self.config:
+            return load_config(preset, Path(self.config))
+        return load_config(preset or ("vectors" if for_vectors else "default"))
 
 
 def _require_room(count: int) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
+_BINS = 15
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -35,7 +37,7 @@ class Evaluation:
         kept = {threshold: self.confidence >= threshold for threshold in THRESHOLDS}
         return {t: (rows.mean(), self.right[rows].mean()) for t, rows in kept.items() if rows.any()}
 
-    def calibration_error(self, bins: int = 15) -> float:
+    def calibration_error(self) -> float:
         """The mean gap between confidence and accuracy, over bins of confidence."""
-        which = np.minimum((self.confidence * bins).astype(int), bins - 1)
+        which = np.minimum((self.confidence * _BINS).astype(int), _BINS - 1)
         return float(np.abs(np.bincount(which, self.confidence - self.right)).sum() / len(which))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +9,16 @@ import torch
 from torch import Tensor
 
 from ..config import Config, WorkerConfig
-from ..data.chunks import read_all
+from ..data.batches import Batch
+from ..data.chunks import CHUNK, read_all, read_chunks, read_together
 from ..data.images import Picture
-from ..data.pool import Batch
 from ..encoders.vectors import learn_scales
 from ..errors import MetaDeltaError
 from ..files import saved_learner
 from ..learner import Learner, load_learner
 from ..runtime.timer import Timer
-from .encoding import as_trained, new_learner, reading_shape, within_budget
+from .budget import within_budget
+from .encoding import as_trained, new_learner, reading_shape
 from .examples import UNLABELLED, Progress, embed_examples
 from .head import fit_head
 from .inputs import name_of
@@ -51,7 +51,7 @@ class Fitting:
         learner.decoder = config.decoder
         learner.place(config.devices, config.precision, cache_megabytes=0)
         if config.lifelong:
-            train_on_base(learner, self._examples, config, self.timer)
+            train_on_base(learner, self._read(self._targets >= 0), config, self.timer)
         targets = torch.cat([self._targets, torch.full([len(self.unlabelled)], UNLABELLED)])
         names = [name_of(picture, number) for number, picture in enumerate(self._everything)]
         chunks = read_all(self._everything, learner.input_shape(self._shape[-1]))
@@ -59,13 +59,10 @@ class Fitting:
         head = fit_head(examples, learner)
         return Model(learner, self._shape[-1], self._classes, examples, head, config.lifelong)
 
-    @cached_property
-    def _examples(self) -> Batch:
-        """Only training needs all the pixels at once."""
-        return Batch(self._read(self.pictures), self._targets)
-
-    def _read(self, pictures: list[Picture]) -> Tensor:
-        return torch.cat(list(read_all(pictures, self._shape)))
+    def _read(self, wanted: Tensor) -> Batch:
+        """Only training needs pixels in one piece."""
+        pictures = [self.pictures[row] for row in torch.where(wanted)[0].tolist()]
+        return Batch(read_together(pictures, self._shape), self._targets[wanted])
 
     def _first_learner(self) -> Learner:
         config = self.config
@@ -76,7 +73,7 @@ class Fitting:
             learner = new_learner(self._workers(), config, self._shape, bool(self.image_size))
             for member in learner.members.values():
                 if member.config.inputs and not member.config.weights:
-                    learn_scales(member.encoder, self._read(self._everything))
+                    learn_scales(member.encoder, read_together(self._everything, self._shape))
         if self.adapt:
             for name, member in learner.members.items():
                 learner.members[name] = replace(
@@ -99,24 +96,34 @@ class Fitting:
         return workers
 
     def _challengers(self) -> dict[str, WorkerConfig]:
-        if len(self._shape) == 1 or not self.config.challengers:
+        """A given learner, and the lifelong method, say for themselves which encoders there are."""
+        if len(self._shape) == 1 or self.learner or self.config.lifelong:
             return {}
-        return suited_challengers(self.config, self._examples.images)
+        sample = self.pictures[:: math.ceil(len(self.pictures) / CHUNK)]
+        return suited_challengers(self.config, next(read_chunks(sample, self._shape)).pixels)
 
     def _trained(self, learner: Learner) -> Learner:
         adapts = any(member.config.adaptation.always for member in learner.members.values())
-        timer, challengers = Timer.of(self.timer.left()), {}
+        timer, challengers, seconds = Timer.of(self.timer.left()), {}, 0.0
         if math.isfinite(timer.left()) and len(self._shape) > 1:
-            challengers = {n: w for n, w in self._challengers().items() if n not in learner.members}
+            # An encoder that has learnt all the examples leaves none on which to judge another.
+            challengers = {} if adapts else self._challengers()
             trains = adapts or any(worker.for_drawings for worker in challengers.values())
-            share = Timer.of(timer.left() * (_EMBEDDING_SHARE if trains else 1))
+            share = _EMBEDDING_SHARE if trains else 1
             learner, seconds = within_budget(
-                learner, self.config, self._everything, self._shape, share
+                learner, self.config, self._everything, self._shape, timer, share
             )
             timer.reserve(seconds)
-        if not (adapts or challengers):
-            return learner
-        tuner = Tuner(self.config, self._examples, len(self._everything), timer)
-        learner = tuner.adapt_members(learner)
-        # An encoder that has learnt all the examples leaves none on which to judge another.
-        return learner if adapts else tuner.with_challengers(learner, challengers)
+        count = len(self._everything)
+        tuner = Tuner(self.config, self._targets, self._read, self._shape[-1], count, timer)
+        if challengers:
+            return tuner.with_challengers(learner, challengers, seconds / count)
+        adapted = tuner.adapt_members(learner) if adapts else learner
+        for name, member in learner.members.items():
+            is_random = not (self.learner or member.config.pretrained or member.config.weights)
+            if is_random and adapted.members[name].encoder is member.encoder:
+                raise MetaDeltaError(
+                    f"{name} starts from random weights, and could not be trained. It needs more "
+                    f"time, or {member.config.adaptation.min_shots} or more images a class."
+                )
+        return adapted

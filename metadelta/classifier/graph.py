@@ -11,6 +11,8 @@ from scipy.sparse.linalg import lobpcg
 from sklearn.cluster import KMeans
 from torch import Tensor
 
+from ..devices import seeded
+
 _NEIGHBOURS, _DIMENSIONS = 10, 128
 _FEWEST_A_CLASS, _MOST_CLASSES = 50, 100
 _CLEAR_GAP = 1.5  # Between the eigenvalue of the last group and the next.
@@ -42,8 +44,7 @@ def group_labels(vectors: Tensor, guesses: Tensor, classes: int) -> Tensor | Non
 
 def _neighbour_graph(vectors: Tensor) -> sparse.csr_matrix:
     middle = vectors.mean(0)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with seeded(0):
         _, _, axes = torch.svd_lowrank(vectors, min(_DIMENSIONS, *vectors.shape))
     unit = F.normalize(vectors @ axes - middle @ axes)
     found = [(part @ unit.T).topk(_NEIGHBOURS + 1) for part in unit.split(_ROWS_AT_ONCE)]

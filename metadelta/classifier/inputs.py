@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ def as_pictures(images: Any) -> list[Picture]:
     if isinstance(images, str | os.PathLike):
         return list(find_images([Path(images)]))
     if hasattr(images, "columns"):  # A data frame would iterate over its column names.
+        with suppress(ValueError):  # Columns of text are refused below.
+            images = images.astype(float)
         images = np.asarray(images)
     if isinstance(images, Image.Image) or _is_one_array(images):
         images = [images]

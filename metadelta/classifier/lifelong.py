@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from ..config import Config, Lifelong
-from ..data.pool import Batch, draw_batches
+from ..data.batches import Batch, draw_batches
 from ..learner import Learner
 from ..runtime.timer import Timer
 from ..training.lifelong import learn_classes

@@ -1,16 +1,19 @@
 """A fitted model. It is never changed: adding to it makes another."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..config import Lifelong
+from ..data.chunks import read_all
+from ..data.images import Picture
 from ..features import Features
 from ..learner import Learner
-from .examples import Examples, embed
+from .examples import Examples, Progress, embed
 from .head import Head
 
 
@@ -19,11 +22,6 @@ class Answers:
     probabilities: np.ndarray  # (images, classes)
     familiarity: np.ndarray  # Higher is more like the examples.
     unknown: np.ndarray  # Whether an image looks like none of the classes.
-
-    @classmethod
-    def joined(cls, parts: Sequence["Answers"], classes: int) -> "Answers":
-        nothing = cls(np.empty((0, classes)), np.empty(0), np.empty(0, bool))
-        return cls(*map(np.concatenate, zip(*map(astuple, [nothing, *parts]), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,17 @@ class Model:
 
     def answer(self, pixels: Tensor) -> Answers:
         if not len(pixels):
-            return Answers.joined([], len(self.classes))
+            return Answers(np.empty((0, len(self.classes))), np.empty(0), np.empty(0, bool))
         scores = self.head.scores(embed(self.learner, pixels))
         familiarity = scores.amax(1).numpy()
         probabilities = (self.head.sharpness * scores).double().softmax(1).numpy()
         return Answers(probabilities, familiarity, familiarity < self.head.unknown_below)
+
+    def answer_all(self, pictures: Sequence[Picture], progress: Progress) -> Iterator[Answers]:
+        """A chunk at a time, and always at least one."""
+        for pixels in read_all(pictures, self.input_shape) if pictures else [torch.empty(0)]:
+            yield self.answer(pixels)
+            progress(len(pixels))
 
     @cached_property
     def labelled(self) -> Examples:

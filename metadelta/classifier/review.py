@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
+from ..devices import seeded
 from .model import Model
 
 _SURE_OF_ANOTHER = 0.7
 _NEARLY_THE_SAME = 0.95
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _SKETCH_WIDTH = 1024, 256
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,25 @@ def review(model: Model) -> Review:
 
 
 def _duplicates(model: Model) -> list[tuple[str, str]]:
-    """Pair each image with the closest earlier one, if that is as good as a copy."""
-    examples, pairs = model.labelled, []
-    for start in range(0, len(examples), _ROWS_AT_ONCE):
-        likeness = model.likeness(examples.features[start : start + _ROWS_AT_ONCE])
-        closeness, earlier = likeness.tril(start - 1).max(1)
+    """Pair each image with the closest earlier one, if that is as good as a copy.
+
+    The search is on short random projections, which keep near copies near.
+    """
+    features, names, directions = (
+        model.labelled.features,
+        model.labelled.names,
+        model.head.directions,
+    )
+    with seeded(0):
+        projection = torch.randn(sum(features.widths), _SKETCH_WIDTH)
+    sketches, pairs = torch.empty(len(names), _SKETCH_WIDTH), []
+    for start in range(0, len(names), _ROWS_AT_ONCE):
+        end = start + _ROWS_AT_ONCE
+        own = directions(features[start:end])
+        sketches[start:end] = F.normalize(own @ projection)
+        earlier = (sketches[start:end] @ sketches[:end].T).tril_(start - 1).argmax(1)
+        closeness = (own * directions(features[earlier])).sum(1)
         for row in torch.where(closeness > _NEARLY_THE_SAME)[0].tolist():
-            pairs.append((examples.names[earlier[row]], examples.names[start + row]))
+            if earlier[row] < start + row:
+                pairs.append((names[earlier[row]], names[start + row]))
     return pairs

@@ -13,7 +13,8 @@ from ..config import Lifelong
 from ..encoders.weights import group, grouped, load_metadata, load_weights, save_weights
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..learner.storage import describe_learner, require_version, restore_learner
+from ..files import require_version
+from ..learner.storage import describe_learner, restore_learner
 from ..schema import parse, plain
 from .examples import Examples
 from .head import Head

@@ -1,35 +1,41 @@
 """Training encoders on the examples themselves, and judging whether that helps."""
 
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..config import Adaptation, Config, WorkerConfig
+from ..data.batches import Batch
 from ..data.pixels import to_floats
-from ..data.pool import Batch
 from ..decoders.kernel import ridge
-from ..devices import find_devices
-from ..encoders import FrozenEncoder, build_encoder
+from ..devices import first_device
+from ..encoders import build_encoder
 from ..encoders.strokes import are_drawings
-from ..ensemble import Ensemble
+from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner, Member
-from ..runtime.stopwatch import time_embedding
 from ..runtime.timer import Timer
 from ..training.adaptation import adapt
+from .budget import seconds_an_image
 from .examples import embed
 
-_MOST_JUDGED = 600
-_SAMPLED = 64
+_MOST_JUDGED, _MOST_JUDGED_CLASSES = 600, 200
+_MOST_TRAINED = 5000  # For a challenger, whose few steps would see no more.
 _FEWEST_SECONDS = 2.0  # Less training than this is not worth starting.
-_MARGIN = 1.3
 
 
 def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
     """Adapted Deep Embeddings: what trained before trains on, until support accuracy stalls."""
+    if worker.encoder == "standardised":
+        raise MetaDeltaError(
+            "Plain vectors have no encoder to adapt. Train one with 'metadelta pretrain --model "
+            "perceptron', and give it as the learner."
+        )
     adaptation = Adaptation(
         steps=500,
         always=True,
@@ -46,7 +52,7 @@ def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
 
 
 def suited_challengers(config: Config, sample: Tensor) -> dict[str, WorkerConfig]:
-    drawn = are_drawings(to_floats(sample[:: math.ceil(len(sample) / _SAMPLED)]))
+    drawn = len(sample) and are_drawings(to_floats(sample))
     return {
         name: replace(worker, adaptation=replace(worker.adaptation, always=True))
         for name, worker in config.challengers.items()
@@ -54,91 +60,125 @@ def suited_challengers(config: Config, sample: Tensor) -> dict[str, WorkerConfig
     }
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """An ensemble's features of some examples, and of others that are held out."""
+
+    shown: Features
+    held_out: Features
+    weight: float
+
+    def joined(self, other: "_Trial") -> "_Trial":
+        weights = [self.weight, other.weight]
+        return _Trial(
+            Features.fuse([self.shown, other.shown], weights),
+            Features.fuse([self.held_out, other.held_out], weights),
+            sum(weights),
+        )
+
+
 @dataclass
 class Tuner:
     config: Config
-    examples: Batch
+    labels: Tensor
+    read: Callable[[Tensor], Batch]  # The examples that a mask picks.
+    side: int
     images: int  # To be embedded afterwards, the unlabelled ones included.
     timer: Timer  # Its deadline leaves time for the learner's own members to embed them.
 
     def adapt_members(self, learner: Learner) -> Learner:
         """Adapt those whose settings say that they always do."""
-        names = [
-            name for name, member in learner.members.items() if member.config.adaptation.always
-        ]
-        members = dict(learner.members)
-        for left, name in zip(range(len(names), 0, -1), names, strict=True):
-            members[name] = self._trained(members[name], self.examples, self.timer.left() / left)
-        return self._learner(members, learner.ensemble.shares)
+        members, examples = dict(learner.members), self.read(self.labels >= 0)
+        waiting = [name for name, member in members.items() if member.config.adaptation.always]
+        while waiting:
+            seconds, name = self.timer.left() / len(waiting), waiting.pop()
+            members[name] = self._trained(members[name], examples, seconds)
+        return Learner.fused(members, learner.decoder, learner.ensemble.shares)
 
     def with_challengers(
-        self, learner: Learner, challengers: Mapping[str, WorkerConfig]
+        self, learner: Learner, challengers: Mapping[str, WorkerConfig], seconds_each: float
     ) -> Learner:
         """Add each one that helps on held-out examples, trained again on all of them.
 
         One that is made for these images is added unless it clearly harms, and so even when one
-        image a class leaves nothing to hold out.
+        image a class leaves nothing to hold out. The learner embeds an image in `seconds_each`.
         """
-        shown, held_out = self._split()
+        members, shares = dict(learner.members), dict(learner.ensemble.shares)
+        judged = sum(len(part.labels) for part in self._split) if self._held_out.any() else 0
+        can_judge = judged and self.timer.left() > judged * seconds_each + 3 * _FEWEST_SECONDS
+        incumbent = self._trial(learner) if can_judge else None
         for name, worker in challengers.items():
-            known = self._features(learner, shown, held_out) if len(held_out.labels) else None
-            errors = int((~_right(*known, shown, held_out)).sum()) if known else 0
+            errors = int((~self._right(incumbent)).sum()) if incumbent else 0
             if not (worker.for_drawings or _is_clear(wins=errors, losses=0)):
                 continue
-            member = Member(worker, build_encoder(worker, self.config.seed), worker.levels[0])
-            embedding = self._embedding_seconds(member)
-            seconds = self.timer.left() - embedding * (self.images + _MOST_JUDGED * bool(known))
-            if (seconds := seconds / (2 if known else 1)) < _FEWEST_SECONDS:
+            if not (member := self._untrained(name, worker)):
                 continue
-            shares = learner.ensemble.shares
-            if known:
-                trial = self._learner({name: self._trained(member, shown, seconds)}, {name: 1})
-                weights = [sum(shares.values()), worker.weight]
-                both = zip(known, self._features(trial, shown, held_out), strict=True)
-                fused = [Features.fuse(pair, weights) for pair in both]
-                before, after = (_right(a, b, shown, held_out) for a, b in (known, fused))
-                wins, losses = int((after & ~before).sum()), int((before & ~after).sum())
-                if _is_clear(losses, wins) if worker.for_drawings else not _is_clear(wins, losses):
-                    continue
-            member = self._trained(member, self.examples, seconds)
-            learner = self._learner(
-                learner.members | {name: member}, shares | {name: worker.weight}
+            embedding = sum(
+                seconds_an_image(member, v, self.side, self.config) for v in member.views
             )
+            seconds = self.timer.left() - embedding * (self.images + judged)
+            seconds /= 2 if incumbent else 1
+            if seconds < _FEWEST_SECONDS:
+                continue
+            if incumbent:
+                tried = {name: self._trained(member, self._split[0], seconds)}
+                both = incumbent.joined(self._trial(Learner.fused(tried, learner.decoder)))
+                if not self._is_worth_adding(worker, incumbent, both):
+                    continue
+                incumbent = both
+            each = max(1, _MOST_TRAINED // len(self.labels.bincount()))
+            members[name] = self._trained(member, self.read(self._positions < each), seconds)
+            shares[name] = worker.weight
             self.timer.reserve(embedding * self.images)
-        return learner
+        return Learner.fused(members, learner.decoder, shares)
 
+    def _is_worth_adding(self, worker: WorkerConfig, without: _Trial, both: _Trial) -> bool:
+        before, after = self._right(without), self._right(both)
+        wins, losses = int((after & ~before).sum()), int((before & ~after).sum())
+        return not _is_clear(losses, wins) if worker.for_drawings else _is_clear(wins, losses)
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        """Of each example within its class."""
+        order, counts = self.labels.argsort(stable=True), self.labels.bincount()
+        positions = torch.empty_like(self.labels)
+        positions[order] = torch.cat([torch.arange(count) for count in counts.tolist()])
+        return positions
+
+    @cached_property
+    def _judged(self) -> Tensor:
+        classes = min(len(self.labels.bincount()), _MOST_JUDGED_CLASSES)
+        return (self.labels < classes) & (self._positions < _MOST_JUDGED // classes)
+
+    @property
+    def _held_out(self) -> Tensor:
+        """Every third image of a class, from the second on."""
+        return self._judged & (self._positions % 3 == 1)
+
+    @cached_property
     def _split(self) -> tuple[Batch, Batch]:
-        """Every third image of a class is held out, from the second on."""
-        labels = self.examples.labels
-        order, counts = labels.argsort(stable=True), labels.bincount()
-        position = torch.empty_like(labels)
-        position[order] = torch.arange(len(labels)) - (counts.cumsum(0) - counts)[labels[order]]
-        used = position < _MOST_JUDGED // len(counts)
-        return self.examples[used & (position % 3 != 1)], self.examples[used & (position % 3 == 1)]
+        return self.read(self._judged & ~self._held_out), self.read(self._held_out)
 
-    def _features(
-        self, learner: Learner, shown: Batch, held_out: Batch
-    ) -> tuple[Features, Features]:
-        support, query = (embed(learner, part.images) for part in (shown, held_out))
-        return support, query
+    def _trial(self, learner: Learner) -> _Trial:
+        learner.place(self.config.devices, self.config.precision, cache_megabytes=0)
+        shown, held_out = (embed(learner, part.images) for part in self._split)
+        return _Trial(shown, held_out, sum(learner.ensemble.shares.values()))
+
+    def _right(self, trial: _Trial) -> Tensor:
+        shown, held_out = self._split
+        return ridge(trial.shown, shown.labels, trial.held_out).argmax(1) == held_out.labels
+
+    def _untrained(self, name: str, worker: WorkerConfig) -> Member | None:
+        try:
+            return Member(worker, build_encoder(worker, self.config.seed), worker.levels[0])
+        except MetaDeltaError as error:  # Offline, for one. The model is whole without it.
+            warnings.warn(f"The challenger {name} is not tried. {error}", stacklevel=2)
+            return None
 
     def _trained(self, member: Member, examples: Batch, seconds: float) -> Member:
-        where = torch.device(find_devices(self.config.devices)[0]), self.config.precision
+        where = torch.device(first_device(self.config.devices)), self.config.precision
         encoder = adapt(member.encoder, member.config, examples, member.views[0], *where, seconds)
         return replace(member, encoder=encoder.cpu())
-
-    def _embedding_seconds(self, member: Member) -> float:
-        device, side = find_devices(self.config.devices)[0], self.examples.images.shape[-1]
-        frozen = FrozenEncoder(member.encoder, device, self.config.precision)
-        return sum(time_embedding(frozen, side, view) for view in member.views) * _MARGIN
-
-    def _learner(self, members: Mapping[str, Member], shares: dict[str, float]) -> Learner:
-        learner = Learner(members, Ensemble("fusion", shares), self.config.decoder)
-        return learner.place(self.config.devices, self.config.precision)
-
-
-def _right(support: Features, query: Features, shown: Batch, held_out: Batch) -> Tensor:
-    return ridge(support, shown.labels, query).argmax(1) == held_out.labels
 
 
 def _is_clear(wins: int, losses: int) -> bool:

@@ -103,7 +103,8 @@ def weights(preset: options.Preset = None, config: options.ConfigFile = None) ->
     from ..config import load_config
     from ..encoders import build_encoder
 
-    for worker in load_config(preset, config).workers.values():
+    settings = load_config(preset, config)
+    for worker in (*settings.workers.values(), *settings.challengers.values()):
         if worker.pretrained:
             build_encoder(worker)
             print(worker.encoder)

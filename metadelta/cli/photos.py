@@ -71,8 +71,8 @@ def fit(
 
 def add(model: options.ModelFile, examples: Labelled, trust: options.Trust = None) -> None:
     """Teach a model new classes or examples. From a predictions file, it takes the changed rows."""
+    from ..classifier.corrections import read_additions
     from ..classifier.estimator import FewShotClassifier
-    from ..classifier.predictions import read_additions
     from .counting import counting
 
     classifier = FewShotClassifier.load(model, trust or ())
@@ -86,6 +86,8 @@ def add(model: options.ModelFile, examples: Labelled, trust: options.Trust = Non
 
 def evaluate(model: options.ModelFile, examples: Labelled, trust: options.Trust = None) -> None:
     """Measure a model on labelled images that it has not seen."""
+    import numpy as np
+
     from ..classifier.estimator import FewShotClassifier
     from ..classifier.evaluation import Evaluation
     from ..classifier.inputs import labelled, like_classes
@@ -98,9 +100,12 @@ def evaluate(model: options.ModelFile, examples: Labelled, trust: options.Trust 
         classifier.classes_.astype(str),
         like_classes(labels, classifier.classes_).astype(str),
     )
+    best, confidence = [], []
     with counting("Predicting", len(pictures)) as progress:
-        probabilities = classifier.predict_proba(pictures, progress=progress)
-    outcome = Evaluation(truth, classes[probabilities.argmax(1)], probabilities.max(1))
+        for answers in classifier.model_.answer_all(pictures, progress):
+            best.append(answers.probabilities.argmax(1))
+            confidence.append(answers.probabilities.max(1))
+    outcome = Evaluation(truth, classes[np.concatenate(best)], np.concatenate(confidence))
 
     recalls = [
         [label, str(n), _percent(recall)] for label, (n, recall) in outcome.recalls().items()

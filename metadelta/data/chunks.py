@@ -1,5 +1,7 @@
 """Reading any number of images, or feature vectors, a chunk at a time."""
 
+import math
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,9 +16,12 @@ from torch import Tensor
 
 from ..devices import usable_cores
 from ..errors import MetaDeltaError, listing
+from ..memory import spare_memory
 from .images import Picture, read_image
 
 CHUNK = 64  # Images that are decoded, embedded and answered together.
+
+_MEMORY_SHARE = 0.3  # Of what is spare. More than that goes to disk.
 
 Shape = tuple[int, ...]  # (3, side, side) for images; (length,) for vectors.
 
@@ -54,14 +59,14 @@ def read_chunks(pictures: Iterable[Picture], shape: Shape) -> Iterator[Chunk]:
         except MetaDeltaError as error:
             return str(error)
 
-    remaining, kind = enumerate(pictures), np.float32 if len(shape) == 1 else np.uint8
+    remaining, kind = enumerate(pictures), _number_type(shape)
     with ThreadPoolExecutor(usable_cores()) as threads:
         while chunk := list(islice(remaining, CHUNK)):
             # Threads pay where there are files to decode, and cost where there are none.
             in_memory = isinstance(chunk[0][1], np.ndarray)
             outcomes = list(map(read, chunk) if in_memory else threads.map(read, chunk))
             problems = {i: o for i, o in enumerate(outcomes) if isinstance(o, str)}
-            pixels = np.array([o for o in outcomes if not isinstance(o, str)], kind)
+            pixels: np.ndarray = np.array([o for o in outcomes if not isinstance(o, str)], kind)
             yield Chunk([p for _, p in chunk], problems, torch.from_numpy(pixels).view(-1, *shape))
 
 
@@ -74,6 +79,26 @@ def read_all(pictures: Iterable[Picture], shape: Shape) -> Iterator[Tensor]:
             yield chunk.pixels
     if problems:
         raise MetaDeltaError(f"Replace or remove these images:{listing(problems, most=1000)}")
+
+
+def read_together(pictures: Sequence[Picture], shape: Shape, scratch: Path | None = None) -> Tensor:
+    """All in one array. What memory cannot hold is mapped from a nameless file in `scratch`."""
+    whole, kind = (len(pictures), *shape), np.dtype(_number_type(shape))
+    if math.prod(whole) * kind.itemsize < spare_memory() * _MEMORY_SHARE:
+        table = torch.from_numpy(np.empty(whole, kind))
+        for rows, chunk in zip(table.split(CHUNK), read_all(pictures, shape), strict=True):
+            rows.copy_(chunk)
+        return table
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        # Written, not mapped, so that a full disk is an error and not a crash.
+        for chunk in read_all(pictures, shape):
+            file.write(chunk.numpy().data)
+        file.flush()
+        return torch.from_numpy(np.memmap(file, kind, "r+", shape=whole))
+
+
+def _number_type(shape: Shape) -> type:
+    return np.float32 if len(shape) == 1 else np.uint8
 
 
 def _read(number: int, picture: Picture, shape: Shape) -> np.ndarray:

@@ -1,13 +1,13 @@
 """The distinct meta-training images, split into training and validation classes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .batches import Batch, Class
 from .pixels import fingerprints, to_uint8
 from .tasks import TaskRows, TaskShape, draw_task
 
@@ -17,8 +17,6 @@ _FEWEST_VALIDATION_CLASSES = 5
 _FEWEST_VALIDATION_IMAGES = 4  # A class.
 _FEWEST_SAMPLED = 6  # A class.
 
-Class = list[Tensor]
-
 
 @dataclass(frozen=True)
 class LabelledImages:
@@ -27,21 +25,6 @@ class LabelledImages:
     dataset: str
     images: Tensor
     class_ids: Tensor
-
-
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor
-    labels: Tensor
-
-    def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        return Batch(self.images[rows], self.labels[rows])
-
-    def by_class(self) -> list[Class]:
-        order, counts = self.labels.argsort(stable=True), self.labels.unique(return_counts=True)[1]
-        return [
-            [self.images[row] for row in rows.tolist()] for rows in order.split(counts.tolist())
-        ]
 
 
 @dataclass(frozen=True)
@@ -107,30 +90,6 @@ class Pool:
         ]
         training = [c for classes in kept for c in classes]
         return Split(training, [classes for classes in usable if len(classes) >= 2], len(sets) == 1)
-
-
-def draw_batches(
-    classes: list[Class], ways: int, each: int, seed: Iterable[int]
-) -> Iterator[Batch]:
-    """Endless batches of `each` images from each of `ways` classes."""
-    random = np.random.default_rng(list(seed))
-    while True:
-        chosen = random.choice(len(classes), min(ways, len(classes)), replace=False)
-        images = [
-            classes[label][row]
-            for label in chosen
-            for row in random.choice(len(classes[label]), each, replace=len(classes[label]) < each)
-        ]
-        yield Batch(torch.stack(images), torch.from_numpy(chosen).repeat_interleave(each))
-
-
-def shuffled_batches(examples: Batch, size: int, seed: Iterable[int]) -> Iterator[Batch]:
-    """Endless epochs of whole batches, gathered on whichever device holds the examples."""
-    random, count = np.random.default_rng(list(seed)), len(examples.labels)
-    while True:
-        order = torch.from_numpy(random.permutation(count)).to(examples.images.device)
-        for rows in order[: max(size, count - count % size)].split(size):
-            yield examples[rows]
 
 
 def draw_sample(classes: list[Class], images: int, seed: int) -> Batch:

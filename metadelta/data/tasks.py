@@ -60,7 +60,7 @@ def draw_task(
     ways = _draw_number(random, shape.ways, floor=2, ceiling=len(rows_by_class))
     spare = min(map(len, rows_by_class)) - shape.queries
     shots = _draw_number(random, shape.shots, floor=1, ceiling=spare)
-    classes = random.permutation(len(rows_by_class))[:ways]
+    classes = random.permutation(len(rows_by_class))[:ways].copy()
     each = shots + shape.queries
     rows = np.stack(
         [random.choice(rows_by_class[c], each, replace=False) for c in classes]

@@ -9,7 +9,9 @@ from ..features import Features
 
 def membership(labels: Tensor) -> Tensor:
     """One-hot rows, of shape (images, ways)."""
-    return F.one_hot(labels).float()
+    return torch.zeros(len(labels), int(labels.max()) + 1, device=labels.device).scatter_(
+        1, labels[:, None], 1
+    )
 
 
 def class_means(vectors: Tensor, members: Tensor) -> Tensor:

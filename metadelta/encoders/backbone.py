@@ -1,7 +1,6 @@
 """Any timm model, with its own normalisation, read out at several depths."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import timm
@@ -95,8 +94,6 @@ def _create(name: str, pretrained: bool, file: str | None) -> Any:
     if timm.models.is_model_in_modules(name, _RESIZABLE_FAMILIES):
         options["dynamic_img_size"] = True
     if file:
-        if not Path(file).is_file():
-            raise MetaDeltaError(f"There is no weights file for {name} at {file}.")
         options["pretrained_cfg_overlay"] = {"file": file}
     try:
         return timm.create_model(name, pretrained=pretrained, **options)

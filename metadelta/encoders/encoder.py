@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..config import View, WorkerConfig
 from ..data.pixels import to_floats
+from ..devices import seeded
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..plugins import is_plugin, resolve
@@ -78,12 +79,13 @@ def build_encoder(
     worker: WorkerConfig, seed: int = 0, state: Mapping[str, Tensor] | None = None
 ) -> Encoder:
     """Build a worker's encoder: with `state` if given, else pretrained or seeded."""
+    if state is None and worker.weights and not Path(worker.weights).exists():
+        raise MetaDeltaError(f"There is no weights file for {worker.encoder} at {worker.weights}.")
     if state is None and worker.weights and Path(worker.weights).is_dir():
         state = load_weights(Path(worker.weights, f"{PRETRAINED_MEMBER}.safetensors"))
     elif state is None and worker.pretrained and worker.encoder == "strokes":
         state = load_weights(strokes.WEIGHTS)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = _network(worker, pretrained=worker.pretrained and state is None)
     encoder = Encoder(network, worker.blocks, worker.inputs).eval()
     if state is not None:

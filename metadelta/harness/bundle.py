@@ -42,6 +42,7 @@ _HOST_LIBRARIES = {
 _LEARNERS_LAYERS = ["encoders", "decoders", "training", "ensemble", "learner", "runtime"]
 _LEARNERS_DATA = [
     "__init__",
+    "batches",
     "datasets",
     "folders",
     "pixels",
@@ -68,12 +69,12 @@ def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) ->
     workers = config.active_workers(size)
     with tempfile.TemporaryDirectory(prefix="metadelta-") as scratch:
         for name, worker in workers.items():
-            if worker.pretrained:
+            if worker.pretrained or worker.weights:
                 file = f"{BUNDLE_WEIGHTS}{name}.safetensors"
                 save_weights(build_encoder(worker).state_dict(), Path(scratch, "weights"))
                 archive.write(Path(scratch, "weights"), file, zipfile.ZIP_STORED)
                 workers[name] = replace(worker, weights=file)
-        config = replace(config, workers=workers, provenance={})
+        config = replace(config, workers=workers, challengers={}, provenance={})
         config.save(Path(scratch, BUNDLE_CONFIG))
         write_json(Path(scratch, BUNDLE_TEST_SIZE), plain(test))
         for file in (BUNDLE_CONFIG, BUNDLE_TEST_SIZE):

@@ -104,9 +104,10 @@ def settings_table(contenders: Sequence[Contender]) -> Table:
         values = [str(contender.settings.get(key, "")) for contender in known]
         # A worker that some lack is one difference, shown by its encoder.
         worker = ".".join(key.split(".")[:2]) + ".encoder"
-        lone = key.startswith("workers.") and sum(worker in c.settings for c in known) < len(known)
-        holders = {v for v, c in zip(values, known, strict=True) if worker in c.settings}
-        if len(holders if lone and key != worker else set(values)) > 1:
+        compared = values
+        if key.startswith("workers.") and key != worker:
+            compared = [v for v, c in zip(values, known, strict=True) if worker in c.settings]
+        if len(set(compared)) > 1:
             table.append([key, *values])
     return table
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ..config import ProtocolName
 from ..data.protocols import PROTOCOLS
-from ..files import read_json, write_json
+from ..files import read_json, require_version, write_json
 from ..schema import parse, plain
 from .metrics import mean_and_interval
 
@@ -54,7 +54,9 @@ class Results:
 
     @classmethod
     def load(cls, folder: Path) -> "Results":
-        return parse(cls, read_json(folder / RESULTS), str(folder / RESULTS))
+        raw = read_json(folder / RESULTS)
+        require_version(raw, cls.format_version, folder / RESULTS)
+        return parse(cls, raw, str(folder / RESULTS))
 
 
 def _natural_order(key: object) -> list[Any]:

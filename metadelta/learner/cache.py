@@ -13,12 +13,13 @@ from ..memory import spare_memory
 class FeatureCache:
     """One encoder's features for the most recently used images, within a number of bytes.
 
-    It halves whenever memory is short.
+    It drops half of them whenever memory is short.
     """
 
     def __init__(self, embed: Callable[[Tensor], Features], max_bytes: int) -> None:
         self._embed, self._max_bytes = embed, max_bytes
         self._rows: OrderedDict[bytes, Tensor] = OrderedDict()
+        self.has_overflowed = False
         self._widths: list[int] = []
         self._weights: tuple[float, ...] = ()
 
@@ -38,8 +39,10 @@ class FeatureCache:
         table = torch.stack([self._rows[key] for key in keys])
         for key in keys:
             self._rows.move_to_end(key)
-        if missing and self._max_bytes and spare_memory() < 0:
-            self._max_bytes = min(self._max_bytes, len(self._rows) * table[0].nbytes) // 2
-        for _ in range(len(self._rows) - self._max_bytes // table[0].nbytes):
+        room = self._max_bytes // table[0].nbytes
+        if missing and room and spare_memory() < 0:
+            room = min(room, len(self._rows) // 2)
+        while len(self._rows) > room:
             self._rows.popitem(last=False)
+            self.has_overflowed = True
         return Features(table.split(self._widths, dim=1), self._weights)

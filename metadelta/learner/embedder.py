@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ..config import Precision
+from ..config import Precision, Views
 from ..data.pixels import fingerprints
 from ..encoders import FrozenEncoder
 from ..errors import MetaDeltaError
@@ -18,7 +18,7 @@ from .cache import FeatureCache
 from .member import Member
 
 # Embeds images with the named member. There is one for each device.
-Engine = Callable[[str, Tensor], Features]
+Engine = Callable[[str, Tensor, Views], Features]
 
 _SMALLEST_SHARE = 8  # Fewer images are not worth a second device.
 
@@ -45,10 +45,10 @@ def checked_features(name: str, embed: Callable[[], Features]) -> Features:
 def local_engine(members: Mapping[str, Member], device: str, precision: Precision) -> Engine:
     frozen: dict[str, FrozenEncoder] = {}
 
-    def embed(name: str, images: Tensor) -> Features:
+    def embed(name: str, images: Tensor, views: Views) -> Features:
         if name not in frozen:
             frozen[name] = FrozenEncoder(members[name].encoder, device, precision)
-        return frozen[name](images, members[name].views)
+        return frozen[name](images, views)
 
     return embed
 
@@ -70,22 +70,28 @@ class Embedder:
         keys = fingerprints(images)
         return {name: self._caches[name].features(images, keys) for name in names}
 
+    def has_overflowed(self, name: str) -> bool:
+        """Whether images that it has seen may have to be embedded again."""
+        return self._caches[name].has_overflowed
+
     def forget(self, name: str) -> None:
         """For a member whose views have changed."""
         self._caches[name].clear()
 
     def _embed(self, name: str, images: Tensor) -> Features:
-        start = time.monotonic()
+        start, views = time.monotonic(), self._members[name].views
         count = min(len(self._engines), -(-len(images) // _SMALLEST_SHARE))
         # The first share runs here: another thread would bring a second pool of compute threads.
         ours, *others = images.tensor_split(count)
         jobs = [
-            self._threads.submit(e, name, s)
+            self._threads.submit(e, name, s, views)
             for e, s in zip(self._engines[1:], others, strict=False)
         ]
         features = checked_features(
             name,
-            lambda: Features.stack([self._engines[0](name, ours), *(job.result() for job in jobs)]),
+            lambda: Features.stack(
+                [self._engines[0](name, ours, views), *(job.result() for job in jobs)]
+            ),
         )
         self.images_embedded[name] += len(images)
         self.seconds[name] += time.monotonic() - start

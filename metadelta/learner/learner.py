@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..config import DecoderConfig, Precision
+from ..data.batches import Batch
 from ..data.pixels import to_uint8
-from ..data.pool import Batch
 from ..decoders import build_decoder
 from ..devices import compute_threads, find_devices
 from ..encoders import FrozenEncoder
@@ -30,6 +30,19 @@ class Learner:
         self.members = {name: members[name] for name in ensemble.shares}
         self.ensemble, self.decoder = ensemble, decoder
         self.place()
+
+    @classmethod
+    def fused(
+        cls,
+        members: Mapping[str, Member],
+        decoder: DecoderConfig,
+        shares: Mapping[str, float] | None = None,
+    ) -> "Learner":
+        """The members' features side by side, by these shares or else their own weights."""
+        weights = {
+            n: shares[n] if shares else member.config.weight for n, member in members.items()
+        }
+        return cls(members, Ensemble("fusion", weights), decoder)
 
     def place(
         self,

@@ -12,7 +12,7 @@ from ..encoders import build_encoder
 from ..encoders.weights import load_weights, save_weights
 from ..ensemble import Ensemble
 from ..errors import MetaDeltaError
-from ..files import read_json, write_json
+from ..files import read_json, require_version, write_json
 from ..plugins import is_plugin
 from ..schema import parse, plain
 from .learner import Learner
@@ -89,11 +89,3 @@ def restore_learner(
         encoder = build_encoder(saved.config, state=state)
         members[name] = Member(saved.config, encoder, saved.views, whitening, saved.adapts)
     return Learner(members, manifest.ensemble, manifest.decoder)
-
-
-def require_version(manifest: dict[str, Any], newest: int, source: Path) -> None:
-    if (version := manifest.get("format_version")) != newest:
-        raise MetaDeltaError(
-            f"{source} has format version {version}, and this MetaDelta reads {newest}. "
-            "Upgrade MetaDelta."
-        )

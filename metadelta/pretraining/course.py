@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import DecoderConfig, Precision, Training, WorkerConfig
-from ..data.pool import Batch, draw_batches, shuffled_batches
+from ..data.batches import Batch, draw_batches, shuffled_batches
+from ..data.datasets import group_rows
 from ..decoders.prototypes import class_means, membership
 from ..encoders import FrozenEncoder, build_encoder
 from ..encoders.encoder import PRETRAINED_MEMBER
 from ..encoders.vectors import learn_scales
 from ..encoders.weights import group, grouped, load_metadata, load_weights, save_weights
-from ..ensemble import Ensemble
 from ..errors import MetaDeltaError
 from ..learner import Learner, Member
 from ..runtime.stopwatch import seconds
@@ -109,8 +109,7 @@ class Course:
         self.curve.append(self._measure(self.validation, last_loss))
         self._encoder.zero_grad()
         member = Member(self.worker, self._encoder.eval().cpu(), self.worker.levels[0])
-        ensemble = Ensemble("fusion", {PRETRAINED_MEMBER: 1.0})
-        return Learner({PRETRAINED_MEMBER: member}, ensemble, DecoderConfig())
+        return Learner.fused({PRETRAINED_MEMBER: member}, DecoderConfig())
 
     def _batches(self) -> Iterator[Batch]:
         ways, each, seed = self.training.classes, self.training.images, [self.seed, len(self.curve)]
@@ -126,7 +125,7 @@ class Course:
         few, embed = self._sample.images[:_IMAGES_AT_ONCE], self._embedder()
         images = len(self.validation.labels) + len(self._sample.labels)
         if not isinstance(self._trainer.objective, ClassesAndRotation):
-            images += 2 * _PROTOTYPE_IMAGES * len(self.examples.labels.unique())
+            images += 2 * len(self._prototype_examples.labels)
         return seconds(lambda: embed(few)) / len(few) * images * _MARGIN + 1
 
     def _end_round(self, loss: float) -> Point:
@@ -163,13 +162,8 @@ class Course:
         if isinstance(objective, ClassesAndRotation):
             score: Callable[[Tensor], Tensor] = copy.deepcopy(objective.class_head).cpu()
         else:
-            labels = self.examples.labels.cpu()
-            rows = torch.cat(
-                [torch.where(labels == c)[0][:_PROTOTYPE_IMAGES] for c in labels.unique()]
-            )
-            means = class_means(
-                F.normalize(embed(self.examples.images[rows])), membership(labels[rows])
-            )
+            shown = self._prototype_examples
+            means = class_means(F.normalize(embed(shown.images)), membership(shown.labels.cpu()))
             score = partial(F.linear, weight=F.normalize(means))
         guesses = torch.cat(
             [
@@ -180,6 +174,13 @@ class Course:
         hits = (guesses == validation.labels.cpu()[:, None]).double()
         epochs = self._trainer.done / self._batches_an_epoch
         return Point(epochs, loss, float(hits[:, 0].mean()), float(hits.sum(1).mean()))
+
+    @cached_property
+    def _prototype_examples(self) -> Batch:
+        by_class = group_rows(self.examples.labels.cpu().numpy())
+        return self.examples[
+            torch.from_numpy(np.concatenate([r[:_PROTOTYPE_IMAGES] for r in by_class]))
+        ]
 
     def _embedder(self) -> Callable[[Tensor], Tensor]:
         frozen = FrozenEncoder(self._encoder, self.device, self.precision)

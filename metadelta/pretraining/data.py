@@ -1,20 +1,14 @@
 """Labelled examples, decoded once into one array."""
 
-import math
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from ..data.chunks import Shape, read_all
+from ..data.batches import Batch
+from ..data.chunks import Shape, read_together
 from ..data.images import Picture
-from ..data.pool import Batch
 from ..errors import MetaDeltaError, listing
-from ..memory import spare_memory
-
-_MEMORY_SHARE = 0.3  # Of what is spare. More than that goes to disk.
 
 
 def decode(
@@ -24,20 +18,8 @@ def decode(
     numbers = {name: number for number, name in enumerate(classes)}
     if strangers := sorted({label for _, label in examples} - set(numbers)):
         raise MetaDeltaError(f"These validation classes are not trained on:{listing(strangers)}")
-    whole, kind = (len(examples), *shape), np.dtype(np.float32 if len(shape) == 1 else np.uint8)
-    if math.prod(whole) * kind.itemsize < spare_memory() * _MEMORY_SHARE:
-        table = np.empty(whole, kind)
-        start = 0
-        for chunk in read_all((picture for picture, _ in examples), shape):
-            table[start : (start := start + len(chunk))] = chunk.numpy()
-    else:
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            # Written, not mapped, so that a full disk is an error and not a crash.
-            for chunk in read_all((picture for picture, _ in examples), shape):
-                file.write(chunk.numpy().data)
-            file.flush()
-            table = np.memmap(file, kind, "r+", shape=whole)
-    return Batch(torch.from_numpy(table), torch.tensor([numbers[label] for _, label in examples]))
+    images = read_together([picture for picture, _ in examples], shape, scratch)
+    return Batch(images, torch.tensor([numbers[label] for _, label in examples]))
 
 
 def resident(examples: Batch, device: torch.device) -> Batch:

@@ -10,11 +10,12 @@ import torch
 
 from ..config import Augmentation
 from ..data.chunks import vector_length
+from ..data.convert import require_free
 from ..data.images import Picture
 from ..data.sources import read_source
-from ..devices import compute_threads, find_devices
+from ..devices import compute_threads, first_device
 from ..errors import MetaDeltaError
-from ..files import write_json
+from ..files import remove_scratch_files, write_json
 from ..learner import save_learner
 from ..learner.storage import MANIFEST
 from ..runtime.timer import Timer
@@ -55,7 +56,7 @@ def pretrain(
     """Return the curve. Its last point is the finished encoder's, on all the validation images."""
     out, recipe = request.out, find_recipe(request.recipe)
     _require_fitting_folder(out, request.resume)
-    device = torch.device(find_devices(request.devices)[0])
+    device = torch.device(first_device(request.devices))
     torch.set_num_threads(compute_threads())
     examples, held_out = _read(request)
     if len(classes := sorted({label for _, label in examples})) < 2 or not held_out:
@@ -93,8 +94,10 @@ def _require_fitting_folder(out: Path, resume: bool) -> None:
         raise MetaDeltaError(f"{out} holds a finished encoder. Choose another --out.")
     if (out / CHECKPOINT).exists() and not resume:
         raise MetaDeltaError(f"{out} holds unfinished training. Add --resume to carry on.")
-    if out.is_file() or (not resume and out.exists() and any(out.iterdir())):
-        raise MetaDeltaError(f"{out} is not an empty folder. Choose another --out.")
+    if resume and out.is_dir():
+        remove_scratch_files(out)
+    if not (out / CHECKPOINT).exists():
+        require_free(out)
 
 
 def _read(request: Pretraining) -> tuple[Examples, Examples]:

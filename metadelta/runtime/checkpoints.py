@@ -49,6 +49,7 @@ class Checkpoints:
             with self._optional(f"Worker {name} trains from the start"):
                 batches = int(load_metadata(path).get("batches", 0))
                 encoder.load_state_dict(load_weights(path))
+                self.journal.worker(name, checkpoint=batches, batches=batches)
                 self.journal.note(
                     f"Worker {name} carries on from its checkpoint at batch {batches}."
                 )

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from ..config import DecoderConfig
-from ..data.pool import Batch, ValidationSet
+from ..data.batches import Batch
+from ..data.pool import ValidationSet
 from ..ensemble import is_clear_gain, task_accuracies
 from ..features import Features
 from ..learner import Member

@@ -8,15 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..config import Config, Plan, WorkerConfig
-from ..data.pool import (
-    Class,
-    LabelledImages,
-    Split,
-    ValidationSet,
-    draw_batches,
-    draw_sample,
-    draw_validation,
-)
+from ..data.batches import Class, draw_batches
+from ..data.pool import LabelledImages, Split, ValidationSet, draw_sample, draw_validation
 from ..decoders import build_decoder
 from ..devices import compute_threads
 from ..encoders import Encoder, build_encoder
@@ -88,7 +81,12 @@ class Controller:
             }
 
             validation, features = None, {}
-            if plan.validation_images and split.validation and crew.names:
+            if (
+                plan.validation_images
+                and split.validation
+                and crew.names
+                and not self._is_late(plan)
+            ):
                 self.journal.begin("training")
                 size = plan.validation_images, plan.validation_tasks
                 validation = draw_validation(split, self.workload.shape, *size, self.config.seed)
@@ -99,7 +97,7 @@ class Controller:
             self._admit_if_untrained(members)
 
         torch.set_num_threads(compute_threads())
-        if validation and timer.left() < _LATE_SHARE * plan.closing_seconds:
+        if plan.validation_images and self._is_late(plan):
             self.journal.note("To end on time, the encoders are fused without trying other ways.")
             validation = None
         trials = Trials(self.config, self.workload, self.journal, validation)
@@ -107,6 +105,9 @@ class Controller:
         learner.place(self.config.devices, self.config.precision, self.config.cache_megabytes)
         trials.adaptation(learner, plan.adaptation_tasks)
         return learner, replace(self.config, plan=plan, provenance=provenance())
+
+    def _is_late(self, plan: Plan) -> bool:
+        return self.journal.timer.left() < _LATE_SHARE * plan.closing_seconds
 
     def _check_names(self) -> None:
         """Before any long work."""
@@ -127,7 +128,7 @@ class Controller:
         """Weights go from here to the workers, which so need neither a hub nor shared files."""
         for name, worker in workers.items():
             place = crew.places[name].name if name in crew.places else ""
-            status = "starting" if place else "left out for memory"
+            status = "starting" if place else "no memory to train"
             self.journal.worker(name, encoder=worker.encoder, place=place, status=status)
         return {n: self.first_encoder(w, self.config.seed_of(n)) for n, w in workers.items()}
 
@@ -233,7 +234,7 @@ class Controller:
             return
         if not any(member.config.pretrained for member in members.values()):
             self.journal.note("No network could be trained, so random weights answer.")
-        elif all(worker["status"] in ("lost", "left out for memory") for worker in facts):
+        elif all(worker["status"] in ("lost", "no memory to train") for worker in facts):
             self.journal.note("No worker could train, so the pretrained encoders answer.")
 
 

@@ -2,33 +2,17 @@
 
 import time
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from ..config import DecoderConfig, View
 from ..decoders import build_decoder
-from ..devices import find_devices
+from ..devices import first_device
 from ..features import Features
 from .cluster import WorkerLost
 from .supervisor import Supervisor
 from .timer import Workload
-
-
-class Costs(Protocol):
-    """All in seconds. The work of a lost worker costs infinity."""
-
-    def embedding(self, worker: str, view: View) -> float:
-        """One image."""
-
-    def training(self, worker: str, view: View) -> float:
-        """One batch."""
-
-    def adaptation(self, worker: str, view: View) -> float:
-        """One task."""
-
-    def task(self) -> float:
-        """One test task whose images have been embedded before."""
 
 
 class MeasuredCosts:
@@ -81,14 +65,15 @@ class MeasuredCosts:
 
     def _call(self, worker: str, method: str, *arguments: object) -> Any:
         supervisor = self._supervisor
-        if self.in_process and method == "time_embedding":
+        # Members answer test tasks in this process, so they can do that with no worker.
+        if method != "time_training" and (self.in_process or worker not in supervisor.crew.places):
             return supervisor.call_here(worker, method, *arguments)
         return supervisor.attempt(worker, lambda: supervisor.crew.call(worker, method, *arguments))
 
     def _time_decoding(self) -> float:
         images = max(8, self._workload.task_images)
         widths = [width for sample in self._samples.values() for width in sample.widths] or [1]
-        device = find_devices(self._supervisor.config.devices)[0]
+        device = first_device(self._supervisor.config.devices)
         random = torch.Generator().manual_seed(0)
         features = Features.of(*(torch.randn(images, width, generator=random) for width in widths))
         shown = images // 3

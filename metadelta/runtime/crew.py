@@ -13,7 +13,7 @@ from ..errors import MetaDeltaError
 from .cluster import Cluster, Link, WorkerLost, grace
 
 _LONGEST_BATCH = 10  # Times the first, which pays for warming up.
-_TIMED_BATCHES = 9
+_TIMED_BATCHES = 25  # From each end.
 
 
 class Crew:
@@ -76,10 +76,9 @@ class Crew:
             link.close()
 
     def slowdown(self) -> float:
-        """How many times as long the latest batches took as the first ones; at least 1."""
+        """How many times as long batches take as they did at first; at least 1."""
         ratios = [
-            statistics.median(seconds[-_TIMED_BATCHES:])
-            / statistics.median(seconds[:_TIMED_BATCHES])
+            _last_quarter_by_first(seconds)
             for name, seconds in list(self._batch_seconds.items())
             if seconds and name in self._links
         ]
@@ -104,3 +103,10 @@ class Crew:
         if outcome == "refused":
             raise MetaDeltaError(f"Worker {name}: {result}")
         return result
+
+
+def _last_quarter_by_first(seconds: list[float]) -> float:
+    """Whole quarters, since a passing hitch must not end the training."""
+    quarter = max(_TIMED_BATCHES, len(seconds) // 4)
+    step = quarter // _TIMED_BATCHES
+    return statistics.median(seconds[-quarter::step]) / statistics.median(seconds[:quarter:step])

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from ..data.pool import Batch, LabelledImages, Pool
+from ..data.batches import Batch
+from ..data.pool import LabelledImages, Pool
 from ..memory import spare_memory, total_memory
 
 BUFFER_BATCHES = 4

@@ -1,6 +1,6 @@
 """Keeping meta-testing on time when the machine turns out slower than planned."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from dataclasses import replace
 from statistics import fmean
 
@@ -10,10 +10,10 @@ from .timer import Workload
 
 _FEWEST_TASKS = 20  # Or a quarter of them, before their speed is trusted.
 _TASKS_TO_SETTLE = 3  # After giving something up.
-_RECENT_TASKS = 100  # Tasks differ in size, so their cost is a mean of many;
-_RECENT_EMBEDDINGS = 6  # images do not.
+_RECENT_TASKS = 100
+_STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
 _HURRIED_TASK_SECONDS = 0.01
-_MARGIN = 1.3
+_MARGIN, _FORGIVING = 1.3, 0.95
 
 
 class Pace:
@@ -27,10 +27,8 @@ class Pace:
         self._last_task = 0.0
         self._between: deque[float] = deque(maxlen=_RECENT_TASKS)  # The harness's own seconds.
         self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Ours, apart from embedding.
-        # Total images and seconds, after each of the last tasks that had new images.
-        self._totals: dict[str, deque[tuple[int, float]]] = defaultdict(
-            lambda: deque(maxlen=_RECENT_EMBEDDINGS)
-        )
+        self._marks: dict[str, tuple[int, float]] = {}  # Images and seconds, as a stretch began.
+        self._seconds_an_image: dict[str, float] = {}
 
     def must_hurry(self) -> bool:
         """Call before a task: whether the time left only just covers handing the rest in."""
@@ -38,22 +36,22 @@ class Pace:
         if self._tasks:  # Before the first, the learner was saved and loaded.
             self._between.append(between)
         to_come = self._workload.tasks - self._tasks
-        handing_in = fmean(self._between or [0]) * _MARGIN + _HURRIED_TASK_SECONDS
+        typical = fmean if len(self._between) >= _FEWEST_TASKS else min
+        handing_in = typical(self._between or [0.0]) * _MARGIN + _HURRIED_TASK_SECONDS
         return to_come > 0 and self._left < handing_in * to_come + self._last_task
 
     def task_done(self, hurried: bool) -> None:
         self._tasks += 1
-        seconds, embedder = self._lap(), self._learner.embedder
+        seconds = self._lap()
         if hurried:
+            self._last_task *= _FORGIVING  # It may have been one stall.
             return
         self._last_task, before, self._embedded = seconds, self._embedded, self._embedding_seconds()
         if self._tasks > 1:  # The first paid for warming up.
             self._decoding.append(seconds - (self._embedded - before))
         names = self._learner.ensemble.shares
         for name in names:
-            totals = embedder.images_embedded[name], embedder.seconds[name]
-            if totals not in self._totals[name]:
-                self._totals[name].append(totals)
+            self._time_stretch(name)
         if self._wait_until <= self._tasks < self._workload.tasks:
             embedding = {name: self._embedding_to_come(name) for name in names}
             a_task = fmean(self._between) + fmean(self._decoding)
@@ -63,7 +61,13 @@ class Pace:
 
     def _save(self, excess: float, embedding: dict[str, float]) -> None:
         learner, members = self._learner, self._learner.members
-        lowerable = [n for n in embedding if members[n].views != members[n].config.levels[0]]
+        # A new resolution empties the cache, which pays only while many images are still unseen.
+        lowerable = [
+            name
+            for name in embedding
+            if members[name].views != members[name].config.levels[0]
+            and self._images_to_come(name) > self._workload.distinct_images / 4
+        ]
         savable = sum(embedding.values()) - min(embedding.values())
         if any(member.adapts for member in members.values()):
             members.update({name: replace(m, adapts=False) for name, m in members.items()})
@@ -74,7 +78,8 @@ class Pace:
             name = max(lowerable, key=embedding.__getitem__)
             members[name] = replace(members[name], views=members[name].config.levels[0])
             learner.embedder.forget(name)
-            self._totals[name] = deque([self._totals[name][-1]], _RECENT_EMBEDDINGS)
+            self._marks[name] = self._totals(name)
+            self._seconds_an_image[name] = 0  # Until it has been timed again.
             self._give_up(f"the higher resolution of {name}")
         elif len(embedding) > 1 and excess > savable / 4:
             dearest = max(embedding, key=embedding.__getitem__)
@@ -88,12 +93,28 @@ class Pace:
     def _embedding_seconds(self) -> float:
         return sum(self._learner.embedder.seconds.values())
 
+    def _totals(self, name: str) -> tuple[int, float]:
+        return self._learner.embedder.images_embedded[name], self._learner.embedder.seconds[name]
+
+    def _time_stretch(self, name: str) -> None:
+        images, seconds = self._totals(name)
+        images_before, seconds_before = self._marks.get(name, (0, 0.0))
+        if images - images_before >= self._workload.distinct_images / _STRETCHES:
+            self._seconds_an_image[name] = (seconds - seconds_before) / (images - images_before)
+            self._marks[name] = images, seconds
+
+    def _images_to_come(self, name: str) -> float:
+        embedder, load = self._learner.embedder, self._workload
+        seen = embedder.images_embedded[name] - self._earlier_images[name]
+        unseen = max(0, load.distinct_images - seen)
+        if embedder.has_overflowed(name):
+            return max(unseen, seen / self._tasks * (load.tasks - self._tasks))
+        return unseen
+
     def _embedding_to_come(self, name: str) -> float:
-        """At the speed of the latest images."""
-        totals = self._totals[name]
-        (first, began), (last, ended) = totals[0] if len(totals) > 1 else (0, 0.0), totals[-1]
-        to_come = max(0, self._workload.distinct_images - last + self._earlier_images[name])
-        return to_come * (ended - began) / max(1, last - first)
+        images, seconds = self._totals(name)
+        each = self._seconds_an_image.get(name, seconds / max(1, images))
+        return each * self._images_to_come(name)
 
     def _give_up(self, what: str) -> None:
         self._journal.note(

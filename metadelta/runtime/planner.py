@@ -9,11 +9,11 @@ from one domain, whitening gains far more, and comes straight after validation.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ..config import Plan, Validation, View, WorkerConfig, WorkerPlan
 from ..data.pool import Split
 from ..errors import MetaDeltaError
-from .costs import Costs
 from .timer import Workload
 
 _MARGIN = 1.15  # For a machine that runs slower later than when it was measured.
@@ -27,6 +27,22 @@ _SCRATCH_SHARE = 0.55  # Of the spare time, beside pretrained workers.
 _ADAPTATION_TASKS = 24
 _WHITENING_SHARE = 0.4  # Of the spare time.
 _FEWEST_WHITENING_IMAGES = 300
+
+
+class Costs(Protocol):
+    """All in seconds. The work of a lost worker costs infinity."""
+
+    def embedding(self, worker: str, view: View) -> float:
+        """One image."""
+
+    def training(self, worker: str, view: View) -> float:
+        """One batch."""
+
+    def adaptation(self, worker: str, view: View) -> float:
+        """One task."""
+
+    def task(self) -> float:
+        """One test task whose images have been embedded before."""
 
 
 class NoWorkerLeft(MetaDeltaError):
@@ -92,9 +108,9 @@ class Planner:
     def _admit(self, names: list[str], all_that_fit: bool) -> None:
         prices = {name: self._image(name, self.workers[name].levels[0]) for name in names}
         cheapest, *others = sorted(names, key=prices.__getitem__)
-        if math.isinf(prices[cheapest]):
+        self._views = {cheapest: self.workers[cheapest].levels[0]}
+        if not math.isfinite(self._closing()):
             raise NoWorkerLeft
-        self._views[cheapest] = self.workers[cheapest].levels[0]
         # Better to try with no margin than to refuse what may well fit.
         if (shortfall := self._closing() + _SAVING_SECONDS - self.seconds_left()) > 0:
             raise BudgetTooSmall(self.workload.tasks, math.ceil(shortfall * 1.3 + 5))
@@ -203,9 +219,8 @@ class Planner:
             by_place[self.places[name]] += self._validating(name) + whitening
             if batches := self._batches.get(name):
                 rounds = self.workers[name].training.rounds
-                by_place[self.places[name]] += batches * self._batch(
-                    name
-                ) + rounds * self._validating(name)
+                training = batches * self._batch(name) + rounds * self._validating(name)
+                by_place[self.places[name]] += training
         needed = max(by_place.values()) + self._closing()
         return (self.seconds_left() - _SAVING_SECONDS) / _MARGIN - needed
 

@@ -7,8 +7,8 @@ from functools import partial
 
 from torch import Tensor
 
-from ..config import Config
-from ..devices import find_devices
+from ..config import Config, Views
+from ..devices import first_device
 from ..features import Features
 from ..learner import Member
 from ..learner.embedder import Engine, local_engine
@@ -25,7 +25,7 @@ def remote_engines(
     """The share of a place that is lost goes to another; with none left, to this machine."""
     places = [place.name for place in cluster.places()]
     crew = Crew(cluster, places, lambda: min(_PATIENCE_SECONDS, journal.timer.left()))
-    here = local_engine(members, find_devices(config.devices)[0], config.precision)
+    here = local_engine(members, first_device(config.devices), config.precision)
     parts = {name: (m.config, m.encoder.state_dict(), m.views) for name, m in members.items()}
 
     def call(place: str, method: str, *arguments: object) -> Features:
@@ -40,11 +40,11 @@ def remote_engines(
         with suppress(WorkerLost):
             call(place, "open_engine", parts, config.precision, where.device, where.threads)
 
-    def embed(index: int, name: str, images: Tensor) -> Features:
+    def embed(index: int, name: str, images: Tensor, views: Views) -> Features:
         while alive := crew.names:
             with suppress(WorkerLost):
-                return call(alive[index % len(alive)], "embed_as", name, images)
-        return here(name, images)
+                return call(alive[index % len(alive)], "embed_as", name, images, views)
+        return here(name, images, views)
 
     with ThreadPoolExecutor(len(places)) as threads:
         list(threads.map(start, crew.names))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..config import Config, WorkerConfig
-from ..devices import find_devices
+from ..devices import first_device
 from ..encoders import Encoder
 from ..memory import spare_memory
 from .cluster import WorkerLost
@@ -59,7 +59,7 @@ class Supervisor:
     def call_here(self, name: str, method: str, *arguments: object) -> Any:
         """Run a method of `Worker` in this process, for when no worker's is left."""
         worker, state = Worker(), self.encoders[name].state_dict()
-        device, precision = find_devices(self.config.devices)[0], self.config.precision
+        device, precision = first_device(self.config.devices), self.config.precision
         opening = self.workers[name], state, precision, 0, device, torch.get_num_threads()
         for call in (("open", opening), (method, arguments)):
             outcome, result = worker.handle(*call)

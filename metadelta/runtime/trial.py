@@ -11,7 +11,7 @@ import torch
 from ..config import Config
 from ..data.pool import ValidationSet
 from ..decoders import build_decoder
-from ..devices import find_devices
+from ..devices import first_device
 from ..ensemble import Ensemble, choose_ensemble, is_clear_gain, task_accuracies
 from ..features import Features
 from ..learner import Learner, Member
@@ -38,7 +38,7 @@ class Trials:
         accuracies: dict[str, float] = {}
         if self.validation and len(features) > 1 and set(shares) <= set(features):
             with self._optional("The encoders are simply fused"):
-                device = find_devices(self.config.devices)[0]
+                device = first_device(self.config.devices)
                 ensemble, accuracies = choose_ensemble(
                     self.config.ensembles,
                     shares,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..config import DecoderConfig, Precision, Training, View, WorkerConfig
-from ..data.pool import Batch
+from ..data.batches import Batch
 from ..data.tasks import TaskRows
 from ..decoders import build_decoder
 from ..encoders import Encoder, FrozenEncoder, build_encoder

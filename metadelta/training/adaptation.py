@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Precision, Training, View, WorkerConfig
-from ..data.pool import Batch, draw_batches
+from ..data.batches import Batch, draw_batches
 from ..encoders import Encoder, FrozenEncoder
 from ..errors import MetaDeltaError
 from .growth import grow
@@ -36,7 +36,7 @@ def adapt(
     """
     settings, end = worker.adaptation, time.monotonic() + seconds
     shots = int(support.labels.bincount().max())
-    if shots < settings.min_shots:
+    if shots < settings.min_shots or seconds <= 0:
         return encoder
     adapted = copy.deepcopy(encoder)
     modules = adapted.last_stages(settings.stages)

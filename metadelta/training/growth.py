@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..config import Adaptation, Training, View
+from ..data.batches import Batch, shuffled_batches
 from ..data.pixels import to_floats, to_uint8
-from ..data.pool import Batch, shuffled_batches
+from ..devices import seeded
 from ..encoders import Encoder
 from .augment import augment
 from .loop import Trainer
@@ -56,8 +57,7 @@ class ConditionalGan(Objective):
         super().__init__(width, classes, _TRAINING)
         self._side, self._classes = side, classes
         self._random = torch.Generator().manual_seed(0)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0):
             self.generator = _perceptron(_NOISE + classes, width)
             self.discriminator = _perceptron(width + classes, 1)
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Lifelong, Precision, Training, View
-from ..data.pool import Class, draw_batches
+from ..data.batches import Class, draw_batches
 from ..decoders.prototypes import class_means, membership
 from ..encoders import Encoder
 from .loop import Trainer

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from ..config import Precision, Schedule, Training, View
+from ..data.batches import Batch
 from ..data.pixels import to_floats
-from ..data.pool import Batch
 from ..devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
 from ..encoders import Encoder
 from ..encoders.weights import group, grouped
@@ -98,9 +98,8 @@ class Trainer:
         start, first, planned = time.monotonic(), self.done, self.batches
         while self.done < self.batches:
             yield self.step(next(batches))
-            if (taken := self.done - first) > 1:
-                affordable = taken * seconds / (time.monotonic() - start)
-                self.batches = int(min(planned, first + affordable))
+            affordable = (self.done - first) * seconds / (time.monotonic() - start)
+            self.batches = int(min(planned, first + affordable))
 
     def run(self, batches: Iterator[Batch], seconds: float = math.inf) -> None:
         for _ in self.steps(batches, seconds):

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Training
-from ..decoders.prototypes import membership
+from ..decoders.prototypes import class_means, membership
 from .augment import quarter_turns
 
 
@@ -110,7 +110,7 @@ class Prototypical(MetricObjective):
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         _, labels, counts = targets.unique(return_inverse=True, return_counts=True)
         members, sizes = membership(labels), counts[labels]
-        means = members.T @ features / counts[:, None]
+        means = class_means(features, members)
         distances = (features[:, None] - means).square().sum(2)
         # Without an image, its class's mean lies n / (n − 1) times as far from it.
         stretch = (sizes / (sizes - 1).clamp(min=1)).square()

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..decoders.prototypes import class_means, membership
+from ..devices import seeded
 from ..features import Features
 
 _DIRECTIONS = 192
@@ -23,8 +24,7 @@ def fit_whitening(features: Features, labels: Tensor) -> tuple[Tensor, ...]:
     for block in features.blocks:
         unit = F.normalize(block)
         residuals = unit - members @ class_means(unit, members)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0):
             _, spreads, directions = torch.svd_lowrank(residuals, min(_DIRECTIONS, *unit.shape))
         variances = spreads.square() / residuals.square().sum(0).mean().clamp(min=1e-12)
         damping = 1 - (1 + variances / _TOLERANCE).rsqrt()
