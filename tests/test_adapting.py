@@ -40,7 +40,7 @@ def scattered(rows):
     """Six digits, anywhere on a larger sheet."""
     files, labels = digits(range(6), rows)
     shifts = torch.randint(-9, 10, (len(files), 2), generator=seeded()).tolist()
-    sheets = F.pad(floats(files), [12] * 4)
+    sheets = F.pad(floats(files), [12] * 4, value=1)
     return [sheet.roll(shift, (1, 2)) for sheet, shift in zip(sheets, shifts, strict=True)], labels
 
 
@@ -138,7 +138,7 @@ def test_adapting_improves_on_the_encoder_as_it_was(tmp_path, objective):
 
 def test_drawings_are_told_from_photos_and_set_upright():
     assert not are_drawings(floats(read_dataset(SAMPLE / "TEXTURES").files[::8]))
-    digit = F.pad(floats(digits([0], [0])[0]), [16] * 4)
+    digit = F.pad(floats(digits([0], [0])[0]), [16] * 4, value=1)
     assert are_drawings(digit) and are_drawings(1 - digit)
     moved = 1 - digit.roll((9, -7), (2, 3))
     torch.testing.assert_close(Upright()(moved), Upright()(digit), atol=1e-3, rtol=0)

@@ -43,10 +43,9 @@ def group_labels(vectors: Tensor, guesses: Tensor, classes: int) -> Tensor | Non
 
 
 def _neighbour_graph(vectors: Tensor) -> sparse.csr_matrix:
-    middle = vectors.mean(0)
     with seeded(0):
         _, _, axes = torch.svd_lowrank(vectors, min(_DIMENSIONS, *vectors.shape))
-    unit = F.normalize(vectors @ axes - middle @ axes)
+    unit = F.normalize(vectors @ axes)
     found = [(part @ unit.T).topk(_NEIGHBOURS + 1) for part in unit.split(_ROWS_AT_ONCE)]
     distances = (1 - torch.cat([part.values[:, 1:] for part in found])).clamp(min=1e-9)
     neighbours = torch.cat([part.indices[:, 1:] for part in found])
