@@ -119,7 +119,7 @@ def _ridge(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     # A class with more images grows longer coefficients, and would drown the small ones.
     lengths = coefficients.norm(dim=0).clamp(min=1e-9)
     # A small class's direction is partly noise, on which its new images score nothing.
-    boost = (1 + _NOISE_IMAGES / labels.bincount()).sqrt()
+    boost = (1 + _NOISE_IMAGES / labels.bincount().clamp(min=_FULL_WEIGHT_IMAGES)).sqrt()
     evening = lengths.mean() / lengths * boost / boost.mean()
     return coefficients * evening, regression.left_out(targets)[:shown] * evening
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 
 from ..learner import Learner
 from .journal import Journal
@@ -13,7 +13,7 @@ _TASKS_TO_SETTLE = 3  # After giving something up.
 _RECENT_TASKS = 100
 _STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
 _HURRIED_TASK_SECONDS = 0.01
-_MARGIN, _FORGIVING = 1.3, 0.95
+_MARGIN = 1.3
 
 
 class Pace:
@@ -24,7 +24,7 @@ class Pace:
         self._tasks, self._wait_until = 0, min(_FEWEST_TASKS, max(2, workload.tasks // 4))
         self._earlier_images = Counter(learner.embedder.images_embedded)
         self._left, self._embedded = journal.timer.left(), self._embedding_seconds()
-        self._last_task = 0.0
+        self._own: deque[float] = deque([0.0], maxlen=3)  # Their median passes over one stall.
         self._between: deque[float] = deque(maxlen=_RECENT_TASKS)  # The harness's own seconds.
         self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Ours, apart from embedding.
         self._marks: dict[str, tuple[int, float]] = {}  # Images and seconds, as a stretch began.
@@ -38,15 +38,15 @@ class Pace:
         to_come = self._workload.tasks - self._tasks
         typical = fmean if len(self._between) >= _FEWEST_TASKS else min
         handing_in = typical(self._between or [0.0]) * _MARGIN + _HURRIED_TASK_SECONDS
-        return to_come > 0 and self._left < handing_in * to_come + self._last_task
+        return to_come > 0 and self._left < handing_in * to_come + median(self._own)
 
     def task_done(self, hurried: bool) -> None:
         self._tasks += 1
         seconds = self._lap()
         if hurried:
-            self._last_task *= _FORGIVING  # It may have been one stall.
             return
-        self._last_task, before, self._embedded = seconds, self._embedded, self._embedding_seconds()
+        self._own.append(seconds)
+        before, self._embedded = self._embedded, self._embedding_seconds()
         if self._tasks > 1:  # The first paid for warming up.
             self._decoding.append(seconds - (self._embedded - before))
         names = self._learner.ensemble.shares
