@@ -79,7 +79,8 @@ class Pace:
             members[name] = replace(members[name], views=members[name].config.levels[0])
             learner.embedder.forget(name)
             self._marks[name] = self._totals(name)
-            self._seconds_an_image[name] = 0  # Until it has been timed again.
+            # Half, until it has been timed again.
+            self._seconds_an_image[name] = embedding[name] / self._images_to_come(name) / 2
             self._give_up(f"the higher resolution of {name}")
         elif len(embedding) > 1 and excess > savable / 4:
             dearest = max(embedding, key=embedding.__getitem__)
