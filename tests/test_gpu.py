@@ -1,11 +1,14 @@
 import pytest
 import torch
+from conftest import SAMPLE
 
-from metadelta.config import Training, View, WorkerConfig
+from metadelta.config import Adaptation, Training, View, WorkerConfig
 from metadelta.data.batches import Batch
 from metadelta.decoders import DECODERS
 from metadelta.encoders import FrozenEncoder, build_encoder
 from metadelta.features import Features
+from metadelta.pretraining.job import Pretraining, pretrain
+from metadelta.training.growth import grow
 from metadelta.training.loop import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -51,3 +54,15 @@ def test_decoders_answer_as_on_the_cpu(name):
     torch.testing.assert_close(
         answer.cpu(), DECODERS[name](features[:2], labels, features[2:], True), atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("objective", ["classes", "histogram"])
+def test_pretraining_learns_from_data_that_stay_on_the_gpu(objective, tmp_path):
+    request = Pretraining(SAMPLE / "DIGITS", tmp_path, "resnet18", objective=objective, flip=False)
+    assert pretrain(request)[-1].top1 > 0.6
+
+
+def test_a_support_set_grows_with_a_gan_on_the_gpu():
+    settings = Adaptation(grown=64, generated=0.25)
+    grown = grow(Batch(IMAGES, torch.arange(8) % 2), settings, torch.device("cuda"), seconds=2)
+    assert grown.images.is_cpu and grown.labels.bincount().tolist() == [40, 40]

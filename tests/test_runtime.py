@@ -100,7 +100,8 @@ def test_workers_that_die_or_hang_are_dismissed():
         (1, {"cheap": 16, "dear": 32}, False),
         (1.6, {"cheap": 16, "dear": 16}, False),
         (3, {"cheap": 16}, False),
-        (20, {"cheap": 16}, True),
+        (8, {"cheap": 16}, True),
+        (20, {"cheap": 16, "dear": 16}, True),  # Time is up before an encoder can go.
     ],
 )
 def test_no_more_is_given_up_than_the_budget_needs(slowness, sizes, hurries):

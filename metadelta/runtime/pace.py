@@ -9,7 +9,6 @@ from .journal import Journal
 from .timer import Workload
 
 _FEWEST_TASKS = 20  # Or a quarter of them, before their speed is trusted.
-_TASKS_TO_SETTLE = 3  # After giving something up.
 _RECENT_TASKS = 100
 _STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
 _HURRIED_TASK_SECONDS = 0.01
@@ -121,4 +120,4 @@ class Pace:
         self._journal.note(
             f"To end on time, the tasks after number {self._tasks} go without {what}."
         )
-        self._wait_until = self._tasks + _TASKS_TO_SETTLE
+        self._wait_until = self._tasks + 1 + self._workload.tasks // _STRETCHES
