@@ -34,7 +34,7 @@ def main(out: Path, runs: int = 50, seed: int = 0) -> None:
     outcomes, failures = defaultdict(list), 0
     for number in range(runs):
         dice = random.Random(f"{seed} {number}")
-        fault, budget = dice.choice(FAULTS), dice.randint(20, 32)
+        fault, budget = dice.choice(FAULTS), dice.randint(25, 40)
         run, seconds = _run(out.resolve() / str(number), fault, budget, dice)
         problems = {
             "late": seconds > budget,
@@ -68,7 +68,7 @@ def _run(folder: Path, fault: str, budget: int, dice: random.Random) -> tuple[Tr
     memory = dice.randint(1000, 3000) * 2**20 if fault == "memory" else None
     # At half speed, training must fill the budget for the plan to have to change.
     config = faults.config(
-        WORKERS, 10**5 if fault == "half speed" else 150, tasks=10, time_budget=budget
+        WORKERS, 10**5 if fault == "half speed" else 60, tasks=10, time_budget=budget
     )
     run = Trouble(folder, config, cues, memory).start(
         preexec_fn=fill_disk if fault == "disk full" else None

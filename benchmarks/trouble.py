@@ -126,7 +126,9 @@ class Trouble:
         return alive
 
     def litter(self) -> list[Path]:
-        return [*self.folder.rglob("*.part"), *(self.folder / "tmp").iterdir()]
+        """torch makes one empty folder of its own, for all programs, when it is imported."""
+        left = [*self.folder.rglob("*.part"), *(self.folder / "tmp").rglob("*")]
+        return [path for path in left if not path.name.startswith("torchinductor_")]
 
 
 def fill_disk() -> None:

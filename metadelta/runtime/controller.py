@@ -32,7 +32,6 @@ from .timer import Workload
 from .trial import Trials
 
 _LOADING_SHARE = 0.06  # Of the time, while the workers start.
-_PATIENCE_SHARE = 0.4  # Of the time, for one call, until the plan says how much is spare.
 _LATE_SHARE = 0.8  # With less than this of the plan's closing time left, trials are skipped.
 _SECONDS_TO_LOAD_AN_IMAGE = 3e-4  # Assumed where there are no training images to time.
 
@@ -57,7 +56,7 @@ class Controller:
             Crew(
                 self.cluster,
                 self._fitting_in_memory(workers),
-                lambda: timer.left() * _PATIENCE_SHARE,
+                lambda: _early_patience(timer.left()),
             ) as crew,
             DataManager() as data,
         ):
@@ -155,6 +154,7 @@ class Controller:
                 split=split,
                 costs=costs,
                 seconds_left=lambda: timer.left() - restart,
+                may_refuse=lambda: not supervisor.has_had_losses,
             ).plan()
 
         with _threads(compute_threads()):
@@ -236,6 +236,11 @@ class Controller:
             self.journal.note("No network could be trained, so random weights answer.")
         elif all(worker["status"] in ("lost", "no memory to train") for worker in facts):
             self.journal.note("No worker could train, so the pretrained encoders answer.")
+
+
+def _early_patience(seconds_left: float) -> float:
+    """For one call, until the plan says what is spare. Starting takes seconds on any budget."""
+    return max(0.4 * seconds_left, min(10, 0.6 * seconds_left))
 
 
 @contextmanager

@@ -69,6 +69,8 @@ class Planner:
     split: Split
     costs: Costs
     seconds_left: Callable[[], float]  # Measuring takes time too.
+    # A budget that faults have eaten is no mistake of the user's, and the run must do what it can.
+    may_refuse: Callable[[], bool] = lambda: True
 
     _views: dict[str, tuple[View, ...]] = field(default_factory=dict)
     _batches: dict[str, int] = field(default_factory=dict)
@@ -112,7 +114,8 @@ class Planner:
         if not math.isfinite(self._closing()):
             raise NoWorkerLeft
         # Better to try with no margin than to refuse what may well fit.
-        if (shortfall := self._closing() + _SAVING_SECONDS - self.seconds_left()) > 0:
+        shortfall = self._closing() + _SAVING_SECONDS - self.seconds_left()
+        if shortfall > 0 and self.may_refuse():
             raise BudgetTooSmall(self.workload.tasks, math.ceil(shortfall * 1.3 + 5))
         for name in others if all_that_fit else []:
             self._try_views(name, self.workers[name].levels[0])

@@ -35,6 +35,7 @@ class Supervisor:
     workers: Mapping[str, WorkerConfig]
     encoders: Mapping[str, Encoder]
 
+    has_had_losses: bool = False
     _restarts: Counter[str] = field(default_factory=Counter)
     _open: set[str] = field(default_factory=set)
 
@@ -53,6 +54,7 @@ class Supervisor:
             except WorkerLost as loss:
                 self.crew.dismiss(name)
                 self._open.discard(name)
+                self.has_had_losses = True
                 self._restart(name, loss)
         raise WorkerLost("it is left out")
 
