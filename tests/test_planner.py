@@ -32,8 +32,8 @@ class KnownCosts:
         return 0.05
 
 
-def plan(seconds, image_size=128, gpus=1, slowness=1, held_out=2000):
-    workers = CONFIG.active_workers(image_size)
+def plan(seconds, image_size=128, gpus=1, slowness=1, held_out=2000, workers=None, costs=None):
+    workers = workers or CONFIG.active_workers(image_size)
     return Planner(
         workers,
         places={name: str(index % gpus) for index, name in enumerate(workers)},
@@ -41,7 +41,7 @@ def plan(seconds, image_size=128, gpus=1, slowness=1, held_out=2000):
         workload=Workload(0, 700, 5000, 300, image_size, PROTOCOLS["cross-domain"].shape, True),
         validation=CONFIG.validation,
         split=SimpleNamespace(validation_images=held_out, training_images=3000, one_domain=False),
-        costs=KnownCosts(slowness),
+        costs=costs or KnownCosts(slowness),
         seconds_left=lambda: seconds,
     ).plan()
 
@@ -99,3 +99,15 @@ def test_the_scratch_network_joins_only_if_it_can_be_trained():
 def test_a_hopeless_budget_says_how_much_more_is_needed():
     with pytest.raises(MetaDeltaError, match=r"too small to answer 700 tasks.*Add 34 s"):
         plan(21)
+
+
+@pytest.mark.parametrize(("seconds", "trained"), [(200, 1), (1000, 2), (10**5, 4)])
+def test_networks_from_scratch_join_only_if_they_can_train_and_the_time_is_used(seconds, trained):
+    workers = load_config("scratch").workers
+    prices = {"conv4": 1e-4, "resnet": 1e-3, "vgg": 2e-3, "googlenet": 3e-3}
+    costs = KnownCosts()
+    costs.embedding = lambda worker, view: prices[worker]
+    chosen = plan(seconds, workers=workers, costs=costs)
+    assert list(chosen.workers) == list(workers)[:trained]
+    assert all(worker.batches for worker in chosen.workers.values())
+    assert seconds > 10_000 or 0.6 * seconds < seconds_of(chosen, costs) < seconds

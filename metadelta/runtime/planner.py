@@ -146,13 +146,16 @@ class Planner:
                     self._whitening[name] = int(images)
 
     def _train_from_scratch(self, names: list[str], share: float) -> None:
-        extras = [name for name in names if name not in self._views]
-        for name in extras:
-            self._try_views(name, self.workers[name].levels[0])
-        self._share_out([name for name in names if name in self._views], self._spare() * share)
-        for name in extras:
-            if name not in self._batches:
+        """Admit each that can get enough batches, and leave the earlier ones theirs."""
+        admitted = [name for name in names if name in self._views]
+        self._share_out(admitted, self._spare() * share)
+        for name in [name for name in names if name not in admitted]:
+            before, self._batches = self._batches, {}
+            if self._try_views(name, self.workers[name].levels[0]):
+                self._share_out([*before, name], self._spare() * share)
+            if len(self._batches) <= len(before):
                 self._views.pop(name, None)
+                self._batches = before
 
     def _raise_levels(self) -> None:
         climbing = list(self._views)
