@@ -78,8 +78,8 @@ def _measure(folder: Path, images: int, classes: int, tasks: int) -> dict[str, s
     command("evaluate", "evaluate model all.csv")
     command("add", "add model more.csv")
     _, gigabytes, printed = timed(["-c", CALLS], folder)
-    calls = {f"`{call}()`": seconds for call, seconds in map(str.split, printed.splitlines())}
-    return figures | calls | {"Those calls' peak GB": f"{gigabytes:.1f}"}
+    calls = {f"Python: {call}": seconds for call, seconds in map(str.split, printed.splitlines())}
+    return figures | calls | {"Python: peak GB": f"{gigabytes:.1f}"}
 
 
 def _list_examples(folder: Path) -> None:

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.linalg import lobpcg
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from ..devices import seeded
@@ -31,6 +30,8 @@ def group_labels(vectors: Tensor, guesses: Tensor, classes: int) -> Tensor | Non
     cuts, positions = _smoothest_modes(_neighbour_graph(vectors), classes + 1)
     if not cuts[classes] > _CLEAR_GAP * cuts[classes - 1] + 1e-4:
         return None
+    from sklearn.cluster import KMeans  # Slow to import, and `predict` has no use for it.
+
     means = KMeans(classes, n_init=5, random_state=0)
     groups = torch.from_numpy(means.fit_predict(F.normalize(positions[:, :classes]))).long()
     votes = F.one_hot(groups, classes).float().T @ F.one_hot(guesses, classes).float()

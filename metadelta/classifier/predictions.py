@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from torch import Tensor
@@ -91,12 +92,14 @@ def _verdicts(
 
 def _as_written(file: Path, out: Path) -> str:
     """Relative names count from the CSV's own folder, as in every CSV that we read."""
-    name = (
-        file
-        if file.is_absolute()
-        else Path(os.path.relpath(file.parent.resolve() / file.name, out.parent.resolve()))
-    )
+    name = file if file.is_absolute() else _way(Path.cwd(), out.parent, file.parent) / file.name
     return spreadsheet_text(name.as_posix())
+
+
+@lru_cache
+def _way(here: Path, start: Path, end: Path) -> Path:
+    """Resolving links costs more than a small encoder does, and a folder's files come together."""
+    return Path(os.path.relpath((here / end).resolve(), (here / start).resolve()))
 
 
 def _rows_done(partial: Path) -> set[str]:
