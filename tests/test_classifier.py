@@ -1,6 +1,7 @@
 import pickle
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -172,7 +173,8 @@ def test_regression_equals_refitting_without_each_row(rows, width):
             weighted @ vectors[kept] + 0.5 * torch.eye(width), weighted @ targets[kept]
         )
 
-    regression = Regression(vectors, 0.5, weights)
+    with mock.patch("metadelta.classifier.regression._ROWS_AT_ONCE", 4):
+        regression = Regression(vectors, 0.5, weights)
     expected = torch.stack([vectors[row] @ solve(torch.arange(rows) != row) for row in range(rows)])
     torch.testing.assert_close(
         regression.coefficients(targets), solve(slice(None)), atol=1e-3, rtol=0
