@@ -244,7 +244,7 @@ class Planner:
             embedding
             + self.costs.task() * load.tasks
             + self._validation_task() * self._validation_tasks
-            + adapting * (load.tasks + _ADAPTATION_TASKS)
+            + adapting * (load.tasks + _ADAPTATION_TASKS * bool(self._adapting))
             + trial
         )
 
