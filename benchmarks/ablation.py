@@ -12,8 +12,8 @@ from metadelta.decoders import DECODERS
 from metadelta.encoders import build_encoder
 from metadelta.encoders.weights import load_weights
 from metadelta.ensemble import Ensemble
-from metadelta.harness.comparison import Contender, score_table
-from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.ingestion.job import draw_protocol_tasks
+from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.learner import Learner, Member
 
 from .common import contender, embed_all, from_features, run

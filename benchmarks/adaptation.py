@@ -14,8 +14,8 @@ from metadelta.config import load_config
 from metadelta.data.tasks import TaskRows
 from metadelta.encoders import build_encoder
 from metadelta.ensemble import Ensemble
-from metadelta.harness.comparison import score_table
-from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.ingestion.job import draw_protocol_tasks
+from metadelta.harness.scoring.comparison import score_table
 from metadelta.learner import Learner, Member
 
 from .common import contender, pixels

@@ -15,17 +15,17 @@ import typer
 from matplotlib.figure import Figure
 
 from metadelta import FewShotClassifier
+from metadelta.budget.timer import Timer
 from metadelta.cli.tables import print_table
 from metadelta.data.batches import Batch
-from metadelta.data.chunks import vector_length
+from metadelta.data.io.chunks import vector_length
 from metadelta.data.sources import read_source
 from metadelta.harness.metrics import mean_and_interval
 from metadelta.learner import save_learner
-from metadelta.pretraining.course import Course
-from metadelta.pretraining.data import decode
-from metadelta.pretraining.recipes import RECIPES as TRAINING_RECIPES
-from metadelta.pretraining.recipes import worker_for
-from metadelta.runtime.timer import Timer
+from metadelta.training.pretrain.data import decode
+from metadelta.training.pretrain.pretrainer import Pretrainer
+from metadelta.training.pretrain.recipes import RECIPES as TRAINING_RECIPES
+from metadelta.training.pretrain.recipes import worker_for
 
 from .common import RECIPES, head_of, save_plot
 
@@ -68,7 +68,7 @@ class Replication:
         )
         if not objective:
             training = replace(training, learning_rate=0)
-        course = Course(
+        course = Pretrainer(
             worker_for("perceptron" if inputs else "lenet5", SIDE, inputs),
             training,
             self.source,

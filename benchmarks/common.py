@@ -19,16 +19,16 @@ from metadelta.classifier.head import Head, fit_head
 from metadelta.classifier.model import Model
 from metadelta.config import DecoderConfig, ProtocolName
 from metadelta.data.datasets import Dataset
-from metadelta.data.images import read_image
+from metadelta.data.io.images import read_image
 from metadelta.data.tasks import TaskRows
 from metadelta.decoders import build_decoder
 from metadelta.ensemble import Ensemble
 from metadelta.features import Features
-from metadelta.harness.comparison import Contender
-from metadelta.harness.gauge import MemoryGauge
-from metadelta.harness.results import RESULTS, Results
-from metadelta.harness.scoring import mark
+from metadelta.harness.scoring.comparison import Contender
+from metadelta.harness.scoring.results import RESULTS, Results
+from metadelta.harness.scoring.scorer import mark
 from metadelta.learner import Learner
+from metadelta.system.peak_memory import PeakMemory
 
 RECIPES = Path(__file__).with_name("recipes")
 
@@ -51,7 +51,7 @@ def timed(arguments: Sequence[str], folder: Path) -> tuple[float, float, str]:
         process = psutil.Popen(
             [sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
         )
-        gauge = MemoryGauge(process, sample_seconds=0.05)
+        gauge = PeakMemory(process, sample_seconds=0.05)
         while process.poll() is None:
             gauge.peak()
             time.sleep(0.02)
@@ -80,7 +80,7 @@ def pixels(dataset: Dataset, size: int, rows: Sequence[int] | np.ndarray | None 
 def embed_all(
     learner: Learner, datasets: Sequence[Dataset], size: int
 ) -> list[dict[str, Features]]:
-    return [learner.embedder(pixels(dataset, size), learner.members) for dataset in datasets]
+    return [learner.embed(pixels(dataset, size)) for dataset in datasets]
 
 
 def from_features(

@@ -89,7 +89,7 @@ def _strike(name: str, phase: str, images: int = 0) -> float:
 
 
 def _in_worker() -> bool:
-    return "metadelta.runtime.worker" in sys.orig_argv
+    return "metadelta.runtime.workers.worker" in sys.orig_argv
 
 
 def _called_from(*functions: str) -> bool:

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from metadelta.cli.tables import print_table
 from metadelta.config import load_config
-from metadelta.files import read_yaml
-from metadelta.harness.comparison import Contender, score_table
-from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.ingestion.job import draw_protocol_tasks
+from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.learner import load_learner
+from metadelta.system.files import read_yaml
 
 from .common import RECIPES, pixels, run, save_plot
 
@@ -81,9 +81,9 @@ def cold_speed(data: Path, folder: Path) -> float:
     """Whole tasks through the run's learner with its cache off, so that no image counts as seen."""
     config = load_config(file=folder / "ingestion/model/config.yaml")
     learner = load_learner(folder / "ingestion/model", config.plugins)
-    learner.place(precision=config.precision, cache_megabytes=0)
+    learner = learner.on(precision=config.precision, cache_megabytes=0)
     datasets, tasks = draw_protocol_tasks(data, "cross-domain", 10, seed=0)
-    learner.embedder(pixels(datasets[0], 128, range(8)), learner.members)  # Warms up.
+    learner.embed(pixels(datasets[0], 128, range(8)))  # Warms up.
     images, seconds = 0, 0.0
     for index in np.random.default_rng(0).permutation(len(tasks)):
         task = tasks[index]

@@ -3,6 +3,7 @@
 import resource
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from metadelta import FewShotClassifier
 from metadelta.classifier.evaluation import Evaluation
 from metadelta.cli.tables import print_table
-from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.ingestion.job import draw_protocol_tasks
 from metadelta.harness.metrics import mean_and_interval, task_metrics
 
 from .common import head_of, timed
@@ -67,7 +68,8 @@ def lifelong(
             rows = np.concatenate([np.flatnonzero(y == c)[:5] for c in range(classes - 5, classes)])
             model.add(x[rows], y[rows])
         if model.model_.learner is not embedded_by:  # Unless it learns, embed the test set once.
-            embedded_by = model.model_.learner.place(cache_megabytes=4096)
+            embedded_by = model.model_.learner.on(cache_megabytes=4096)
+            model.model_ = replace(model.model_, learner=embedded_by)
         seen = test_y[test_y < classes]
         right = model.predict(test_x[test_y < classes]) == seen
         parts = (right, right[seen < 60], right[seen >= 60])

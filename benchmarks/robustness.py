@@ -9,10 +9,10 @@ import typer
 from metadelta.cli.tables import print_table
 from metadelta.config import DecoderConfig
 from metadelta.data.tasks import TaskRows
-from metadelta.files import saved_learner
-from metadelta.harness.comparison import score_table
-from metadelta.harness.job import draw_protocol_tasks
+from metadelta.harness.ingestion.job import draw_protocol_tasks
+from metadelta.harness.scoring.comparison import score_table
 from metadelta.learner import load_learner
+from metadelta.system.files import saved_learner
 
 from .common import contender, embed_all, from_features
 

@@ -1,35 +1,15 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import timm
 import torch
 import yaml
+from helpers import metadelta
 from hypothesis import settings
 from safetensors.torch import save_file
 
 from metadelta.config import load_config
 
-ROOT = Path(__file__).parents[1]
-SAMPLE = ROOT / "sample_data"
-
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-
-
-def python(*arguments, check=True, **options):
-    """Run a program as a user would."""
-    outcome = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-    if check:
-        assert outcome.returncode == 0, outcome.stdout + outcome.stderr
-    return outcome
-
-
-def metadelta(*arguments, **options):
-    return python("-m", "metadelta", *arguments, **options)
 
 
 @pytest.fixture(autouse=True, scope="session")

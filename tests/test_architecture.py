@@ -1,19 +1,20 @@
 import ast
 
-from conftest import ROOT, python
+from helpers import ROOT, python
 
 # A layer may import only from those before it.
 LAYERS = [
     {"__init__", "errors"},
-    {"files", "plugins", "processes", "schema", "features", "memory"},
+    {"system", "features"},
     {"config"},
-    {"devices"},
     {"data"},
     {"encoders", "decoders"},
     {"training", "ensemble"},
     {"learner"},
+    {"budget"},
     {"runtime"},
-    {"harness", "classifier", "pretraining"},
+    {"submission", "harness", "classifier"},
+    {"packaging"},
     {"cli"},
     {"__main__"},
 ]

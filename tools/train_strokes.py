@@ -10,9 +10,9 @@ from torch import Tensor
 from metadelta.config import Augmentation, Training, View, WorkerConfig
 from metadelta.data.batches import Batch
 from metadelta.data.pixels import to_uint8
-from metadelta.devices import reuse_freed_memory
 from metadelta.encoders import build_encoder, strokes
 from metadelta.encoders.weights import save_weights
+from metadelta.system.devices import reuse_freed_memory
 from metadelta.training.loop import Trainer
 
 STEPS, CLASSES, EACH = 5000, 48, 2

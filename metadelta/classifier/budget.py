@@ -5,18 +5,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ..budget.planner import BudgetTooSmall, Planner
+from ..budget.timer import Timer, Workload
+from ..budget.timing import time_embedding
 from ..config import Adaptation, Config, View
-from ..data.chunks import Shape, read_chunks
-from ..data.images import Picture
+from ..data.io.chunks import Shape, read_chunks
+from ..data.io.images import Picture
 from ..data.pool import Split
 from ..data.tasks import TaskShape
-from ..devices import find_devices, first_device
 from ..encoders import FrozenEncoder
 from ..errors import MetaDeltaError
 from ..learner import Learner, Member
-from ..runtime.planner import BudgetTooSmall, Planner
-from ..runtime.stopwatch import time_embedding
-from ..runtime.timer import Timer, Workload
+from ..system.devices import find_devices, first_device
 
 _HEAD_SHARE = 0.2  # Of the time to embed, for fitting the head.
 _TIMED_PICTURES = 8
@@ -75,7 +75,7 @@ def within_budget(
     return Learner.fused(members, learner.decoder, learner.ensemble.shares), plan.closing_seconds
 
 
-def seconds_an_image(member: Member, view: View, side: int, config: Config) -> float:
+def seconds_per_image(member: Member, view: View, side: int, config: Config) -> float:
     """To embed it, and for its share of fitting the head."""
     frozen = FrozenEncoder(member.encoder, first_device(config.devices), config.precision)
     return time_embedding(frozen, side, view) * (1 + _HEAD_SHARE)
@@ -94,7 +94,7 @@ class _EmbeddingCosts:
     def embedding(self, worker: str, view: View) -> float:
         if (worker, view) not in self._known:
             member = self.learner.members[worker]
-            self._known[worker, view] = seconds_an_image(member, view, self.size, self.config)
+            self._known[worker, view] = seconds_per_image(member, view, self.size, self.config)
         return self._known[worker, view]
 
     def training(self, worker: str, view: View) -> float:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.chunks import read_all
-from ..data.images import Picture
-from ..data.tables import has_columns, read_columns
+from ..data.io.chunks import read_all
+from ..data.io.images import Picture
+from ..data.io.tables import has_columns, read_columns
 from ..errors import MetaDeltaError
 from .inputs import labelled, like_classes
 from .model import Model
-from .predictions import HEADER, UNKNOWN, UNREADABLE
+from .outputs.predictions import HEADER, UNKNOWN, UNREADABLE
 
 _CONFIDENCE_TOLERANCE = 0.1  # Number types differ between machines.
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import Config, View, Views, WorkerConfig
-from ..data.chunks import Shape, typical_side, vector_length
-from ..data.images import Picture
+from ..data.io.chunks import Shape, typical_side, vector_length
+from ..data.io.images import Picture
 from ..encoders import build_encoder
 from ..encoders.vectors import VECTOR_NETWORKS
 from ..errors import MetaDeltaError

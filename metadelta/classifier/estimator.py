@@ -12,12 +12,12 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ..budget.timer import Timer
 from ..config import Config, load_config
-from ..data.chunks import read_all, vector_length
+from ..config.plugins import resolve
+from ..data.io.chunks import read_all, vector_length
 from ..decoders.prototypes import class_means, membership
 from ..errors import MetaDeltaError
-from ..plugins import resolve
-from ..runtime.timer import Timer
 from ..training.objectives import OBJECTIVES
 from .corrections import read_additions
 from .examples import Progress, embed_examples
@@ -129,7 +129,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             learner = with_new_classes(
                 learner, torch.cat(chunks)[new], targets[new], old, model.lifelong
             )
-            learner.place(cache_megabytes=0)
         names = [name_of(picture, n) for n, picture in enumerate(pictures, len(model.examples))]
         examples = model.examples.renumbered(
             torch.from_numpy(np.searchsorted(classes, model.classes))
@@ -153,7 +152,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, images: Any, *, unknown: Any = None) -> np.ndarray:
         """Return a label for each image; `unknown`, if given, for images of none of the classes."""
         labels = []
-        for answers in self._answers(images):
+        for answers in self.answers(images):
             best = self.classes_[answers.probabilities.argmax(1)]
             if unknown is not None:
                 best = np.where(answers.unknown, unknown, best.astype(object))
@@ -162,11 +161,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, images: Any, *, progress: Progress = lambda _: None) -> np.ndarray:
         """Return calibrated probabilities, of shape (images, classes)."""
-        return np.concatenate([part.probabilities for part in self._answers(images, progress)])
+        return np.concatenate([part.probabilities for part in self.answers(images, progress)])
 
     def score_samples(self, images: Any) -> np.ndarray:
         """Return how much each image is like the examples. Low values mean none of the classes."""
-        return np.concatenate([part.familiarity for part in self._answers(images)])
+        return np.concatenate([part.familiarity for part in self.answers(images)])
 
     def review(self) -> Review:
         """Each class's leave-one-out accuracy, and the examples that look mislabelled or copied."""
@@ -191,7 +190,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _answers(self, images: Any, progress: Progress = lambda _: None) -> Iterator[Answers]:
+    def answers(self, images: Any, progress: Progress = lambda _: None) -> Iterator[Answers]:
+        """Stream probabilities and `unknown` scores, a chunk of images at a time."""
         return self._model().answer_all(as_pictures(images), progress)
 
     def _config(self, for_vectors: bool) -> Config:

@@ -54,7 +54,7 @@ class Examples:
 
 
 def embed(learner: Learner, pixels: Tensor) -> Features:
-    return learner.ensemble.fuse(learner.embedder(pixels, learner.members))
+    return learner.ensemble.fuse(learner.embed(pixels))
 
 
 def embed_examples(

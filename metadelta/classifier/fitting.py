@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..budget.timer import Timer
 from ..config import Config, WorkerConfig
 from ..data.batches import Batch
-from ..data.chunks import CHUNK, read_all, read_chunks, read_together
-from ..data.images import Picture
+from ..data.io.chunks import CHUNK, read_all, read_chunks, read_together
+from ..data.io.images import Picture
 from ..encoders.vectors import learn_scales
 from ..errors import MetaDeltaError
-from ..files import saved_learner
 from ..learner import Learner, load_learner
-from ..runtime.timer import Timer
+from ..system.files import saved_learner
 from .budget import within_budget
 from .encoding import as_trained, new_learner, reading_shape
 from .examples import UNLABELLED, Progress, embed_examples
@@ -48,8 +48,9 @@ class Fitting:
 
     def run(self, progress: Progress) -> Model:
         config, learner = self.config, self._trained(self._first_learner())
-        learner.decoder = config.decoder
-        learner.place(config.devices, config.precision, cache_megabytes=0)
+        learner = replace(learner, decoder=config.decoder).on(
+            config.devices, config.precision, cache_megabytes=0
+        )
         if config.lifelong:
             train_on_base(learner, self._read(self._targets >= 0), config, self.timer)
         targets = torch.cat([self._targets, torch.full([len(self.unlabelled)], UNLABELLED)])
@@ -75,10 +76,12 @@ class Fitting:
                 if member.config.inputs and not member.config.weights:
                     learn_scales(member.encoder, read_together(self._everything, self._shape))
         if self.adapt:
-            for name, member in learner.members.items():
-                learner.members[name] = replace(
-                    member, config=adapted_by(member.config, self.adapt)
-                )
+            learner = learner.with_members(
+                {
+                    n: replace(m, config=adapted_by(m.config, self.adapt))
+                    for n, m in learner.members.items()
+                }
+            )
         blocks = [list(member.config.blocks) for member in learner.members.values()]
         if config.lifelong and blocks != [["final"]]:
             raise MetaDeltaError("Lifelong learning needs one worker, with the one block 'final'.")

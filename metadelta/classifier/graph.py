@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse.linalg import lobpcg
 from torch import Tensor
 
-from ..devices import seeded
+from ..system.devices import seeded
 
 _NEIGHBOURS, _DIMENSIONS = 10, 128
 _FEWEST_A_CLASS, _MOST_CLASSES = 50, 100

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from ..data.datasets import read_examples
-from ..data.folders import find_images, read_class_folders
-from ..data.images import Picture
+from ..data.io.folders import find_images, read_class_folders
+from ..data.io.images import Picture
 from ..errors import MetaDeltaError
 
 COLUMNS = ("file", "label")

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from ..budget.timer import Timer
 from ..config import Config, Lifelong
 from ..data.batches import Batch, draw_batches
 from ..learner import Learner
-from ..runtime.timer import Timer
 from ..training.lifelong import learn_classes
 from ..training.loop import Trainer
 
@@ -36,8 +36,8 @@ def train_on_base(learner: Learner, examples: Batch, config: Config, timer: Time
             view=member.views[0],
             classes=len(classes),
             batches=count,
-            device=learner.device,
-            precision=learner.precision,
+            device=learner.embedder.device,
+            precision=learner.embedder.precision,
             seed=config.seed,
             update_statistics=not member.config.pretrained,
         )
@@ -51,8 +51,11 @@ def with_new_classes(
 ) -> Learner:
     """Return a copy that has learnt these classes. The prototypes are of its one block."""
     ((name, member),) = learner.members.items()
-    encoder, where = copy.deepcopy(member.encoder), (learner.device, learner.precision)
+    encoder, where = (
+        copy.deepcopy(member.encoder),
+        (learner.embedder.device, learner.embedder.precision),
+    )
     learn_classes(
         encoder, Batch(pixels, labels).by_class(), old_prototypes, settings, member.views[0], *where
     )
-    return Learner({name: replace(member, encoder=encoder)}, learner.ensemble, learner.decoder)
+    return learner.with_members({name: replace(member, encoder=encoder)})

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..config import Lifelong
-from ..data.chunks import read_all
-from ..data.images import Picture
+from ..data.io.chunks import read_all
+from ..data.io.images import Picture
 from ..features import Features
 from ..learner import Learner
 from .examples import Examples, Progress, embed

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ..devices import seeded
+from ..system.devices import seeded
 from .model import Model
 
 _SURE_OF_ANOTHER = 0.7

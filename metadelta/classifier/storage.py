@@ -10,12 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from ..config import Lifelong
+from ..config.schema import parse, plain
 from ..encoders.weights import group, grouped, load_metadata, load_weights, save_weights
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..files import require_version
 from ..learner.storage import describe_learner, restore_learner
-from ..schema import parse, plain
+from ..system.files import require_version
 from .examples import Examples
 from .head import Head
 from .model import Model
@@ -76,8 +76,7 @@ def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, A
 
     learner = restore_learner(
         manifest.learner, lambda name: group(tensors, f"member.{name}"), path, trusted
-    )
-    learner.place(cache_megabytes=0)
+    ).on(cache_megabytes=0)
     features = Features(blocks("features"), manifest.block_weights)
     examples = Examples(
         features, tensors["examples/labels"], list(manifest.names), list(manifest.keys)

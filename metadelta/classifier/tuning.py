@@ -9,19 +9,19 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ..budget.timer import Timer
 from ..config import Adaptation, Config, WorkerConfig
 from ..data.batches import Batch
 from ..data.pixels import to_floats
 from ..decoders.kernel import ridge
-from ..devices import first_device
 from ..encoders import build_encoder
 from ..encoders.strokes import are_drawings
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner, Member
-from ..runtime.timer import Timer
+from ..system.devices import first_device
 from ..training.adaptation import adapt
-from .budget import seconds_an_image
+from .budget import seconds_per_image
 from .examples import embed
 
 _MOST_JUDGED, _MOST_JUDGED_CLASSES = 600, 200
@@ -114,7 +114,7 @@ class Tuner:
             if not (member := self._untrained(name, worker)):
                 continue
             embedding = sum(
-                seconds_an_image(member, v, self.side, self.config) for v in member.views
+                seconds_per_image(member, v, self.side, self.config) for v in member.views
             )
             seconds = self.timer.left() - embedding * (self.images + judged)
             seconds /= 2 if incumbent else 1
@@ -160,7 +160,7 @@ class Tuner:
         return self.read(self._judged & ~self._held_out), self.read(self._held_out)
 
     def _trial(self, learner: Learner) -> _Trial:
-        learner.place(self.config.devices, self.config.precision, cache_megabytes=0)
+        learner = learner.on(self.config.devices, self.config.precision, cache_megabytes=0)
         shown, held_out = (embed(learner, part.images) for part in self._split)
         return _Trial(shown, held_out, sum(learner.ensemble.shares.values()))
 

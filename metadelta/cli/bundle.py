@@ -33,10 +33,10 @@ def bundle(
 ) -> None:
     """Pack MetaDelta, with its weights, as a challenge submission."""
     from ..config import load_config
-    from ..harness.bundle import SIZE_LIMIT, check_bundle, pack_submission
-    from ..harness.context import TestSize
-    from ..harness.job import draw_protocol_tasks
-    from ..harness.packing import new_zip
+    from ..data.run_context import TestSize
+    from ..harness.ingestion.job import draw_protocol_tasks
+    from ..packaging.bundle import SIZE_LIMIT, check_bundle, pack_submission
+    from ..packaging.zips import new_zip
 
     settings = load_config(preset, config, time_budget=time_budget, protocol=protocol, tasks=tasks)
     if like:
@@ -74,8 +74,8 @@ def competition(
 ) -> None:
     """Pack the harness and a data folder as a Codabench competition."""
     from ..config import load_config
-    from ..harness.competition import Competition, pack_competition
-    from ..harness.packing import new_zip
+    from ..packaging.competition import Competition, pack_competition
+    from ..packaging.zips import new_zip
 
     rules = load_config(protocol=protocol, tasks=tasks, seed=seed)
     with new_zip(out, overwrite) as archive:

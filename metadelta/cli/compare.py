@@ -18,7 +18,7 @@ def compare(
     style: Annotated[Style, Option("--format", case_sensitive=False)] = Style.table,
 ) -> None:
     """Put runs side by side: paired differences from the first, and how the configs differ."""
-    from ..harness.comparison import read_runs, score_table, settings_table
+    from ..harness.scoring.comparison import read_runs, score_table, settings_table
     from .tables import print_table
 
     contenders = read_runs(runs)

@@ -45,8 +45,8 @@ def fit(
     """Learn a classifier from a few images of each class."""
     from ..classifier.estimator import FewShotClassifier
     from ..classifier.inputs import as_pictures, labelled
-    from ..files import require_new
-    from ..processes import process_start_time
+    from ..system.files import require_new
+    from ..system.processes import process_start_time
     from .counting import counting
 
     require_new(out, overwrite)

@@ -33,12 +33,17 @@ def predict(
     trust: options.Trust = None,
 ) -> None:
     """Classify images. Run an interrupted command again, and it carries on where it stopped."""
-    from ..classifier.gallery import render_gallery
-    from ..classifier.predictions import UNKNOWN, UNREADABLE, predictions_file, read_predictions
-    from ..classifier.sorting import sort_images
+    from ..classifier.outputs.gallery import render_gallery
+    from ..classifier.outputs.predictions import (
+        UNKNOWN,
+        UNREADABLE,
+        predictions_file,
+        read_predictions,
+    )
+    from ..classifier.outputs.sorting import sort_images
     from ..classifier.storage import load_model
-    from ..data.folders import find_images
-    from ..files import require_new, write_text
+    from ..data.io.folders import find_images
+    from ..system.files import require_new, write_text
     from .counting import counting
 
     for path in filter(None, (out, gallery)):

@@ -46,11 +46,11 @@ def pretrain(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Train an encoder from scratch."""
-    from ..files import write_text
-    from ..harness.charts import training_curves
-    from ..pretraining import job
-    from ..pretraining.course import Point
-    from ..processes import process_start_time
+    from ..harness.scoring.charts import training_curves
+    from ..system.files import write_text
+    from ..system.processes import process_start_time
+    from ..training.pretrain import job
+    from ..training.pretrain.pretrainer import Point
 
     def show(point: Point) -> None:
         accuracy = f"top-1 {100 * point.top1:.1f}, top-5 {100 * point.top5:.1f}"

@@ -10,12 +10,12 @@ from rich.console import Console
 from ..config import load_config
 from ..data.datasets import shipped
 from ..data.protocols import PROTOCOLS
-from ..files import saved_learner
-from ..harness.ingestion import ingest
-from ..harness.job import Ingestion
+from ..harness.ingestion.job import Ingestion
+from ..harness.ingestion.submissions import METADELTA
+from ..harness.ingestion.watchdog import ingest
 from ..harness.pipeline import Terms, submission_options
-from ..harness.scoring import PAGE, Scoring, score
-from ..harness.submissions import METADELTA
+from ..harness.scoring.scorer import PAGE, Scoring, score
+from ..system.files import saved_learner
 from .exits import clean_exit
 from .progress import progress
 from .tables import print_scores
@@ -145,7 +145,7 @@ def _debug(flags: Namespace, may_stop: bool = True) -> bool:
     if flags.debug_mode >= 2:
         print(f"Python {sys.version}", *(f"{k}: {v}" for k, v in vars(flags).items()), sep="\n")
     if flags.debug_mode == 3 and may_stop:
-        from ..runtime.provenance import provenance
+        from ..system.provenance import provenance
 
         print(provenance())
         return False

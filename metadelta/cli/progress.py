@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..harness.ingestion import Status
+from ..harness.ingestion.watchdog import Status
 
 _HEARTBEAT_SECONDS = 30
 

@@ -47,7 +47,7 @@ def run(
     from ..config import load_config
     from ..data.datasets import shipped
     from ..harness.pipeline import Run, Terms, run_and_score
-    from ..harness.scoring import PAGE
+    from ..harness.scoring.scorer import PAGE
     from .progress import progress
     from .tables import print_scores
 

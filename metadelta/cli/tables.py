@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..data.tables import spreadsheet_text
-from ..harness.results import Results
+from ..data.io.tables import spreadsheet_text
+from ..harness.scoring.results import Results
 
 _NUMBER = re.compile(r"-?[\d.]*( ± [\d.]+)?")
 

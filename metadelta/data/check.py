@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import MetaDeltaError, listing
 from .datasets import SPLITS, SPLITS_FILE, Dataset, read_dataset, read_split, split_names
-from .images import read_image
+from .io.images import read_image
 from .protocols import PROTOCOLS
 from .tasks import require_room
 

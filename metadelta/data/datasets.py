@@ -12,9 +12,9 @@ from typing import TypeVar
 import numpy as np
 
 from ..errors import MetaDeltaError, listing
-from ..files import read_json
-from .folders import read_class_folders
-from .tables import read_columns
+from ..system.files import read_json
+from .io.folders import read_class_folders
+from .io.tables import read_columns
 
 SPLITS_FILE = Path("info", "meta_splits.txt")
 SPLITS = ("meta-train", "meta-test")

@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import MetaDeltaError, listing
-from ..files import write_json
+from ..system.files import write_json
 from .datasets import SPLITS_FILE
-from .images import Picture, upright_rgb
-from .tables import spreadsheet_text
+from .io.images import Picture, upright_rgb
+from .io.tables import spreadsheet_text
 
 LONGEST_SIDE = 512
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import MetaDeltaError
-from ..files import read_json
+from ..system.files import read_json
 from .datasets import read_dataset, read_examples
-from .folders import read_class_folders
-from .images import Picture, to_eight_bits
+from .io.folders import read_class_folders
+from .io.images import Picture, to_eight_bits
 
 _ARRAY_PAIRS = [("x", "y"), ("images", "labels"), ("x_train", "y_train"), ("x_test", "y_test")]
 

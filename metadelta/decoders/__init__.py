@@ -11,9 +11,9 @@ from functools import partial
 from torch import Tensor
 
 from ..config import DecoderConfig
+from ..config.plugins import resolve
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..plugins import resolve
 from .kernel import ridge, self_training
 from .prototypes import mct, prototypes
 from .transport import optimal_transport

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import View, WorkerConfig
+from ..config.plugins import is_plugin, resolve
 from ..data.pixels import to_floats
-from ..devices import seeded
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..plugins import is_plugin, resolve
+from ..system.devices import seeded
 from . import strokes
 from .backbone import Backbone
 from .small import SMALL_NETWORKS, Stages

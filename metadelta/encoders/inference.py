@@ -6,8 +6,14 @@ import torch
 from torch import Tensor
 
 from ..config import Precision, View
-from ..devices import ShrinkingBatch, mixed_precision, number_type, reuse_freed_memory, upload
 from ..features import Features
+from ..system.devices import (
+    ShrinkingBatch,
+    mixed_precision,
+    number_type,
+    reuse_freed_memory,
+    upload,
+)
 from .encoder import Encoder
 
 # For images of 224 px. Smaller ones go in larger batches, up to a point.

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..devices import channels_last
+from ..system.devices import channels_last
 
 WEIGHTS = Path(__file__).with_name("strokes.safetensors")
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..errors import MetaDeltaError
-from ..files import atomic
+from ..system.files import atomic
 
 
 def save_weights(

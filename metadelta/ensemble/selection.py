@@ -10,7 +10,7 @@ from ..data.tasks import TaskRows
 from ..decoders import Decoder
 from ..features import Features
 from .combine import Ensemble
-from .evidence import carries_over, is_clear_gain, predict_tasks, task_accuracies
+from .significance import carries_over, is_clear_gain, predict_tasks, task_accuracies
 from .stacker import fit_stacker
 
 _SMALLEST_ERROR = 1e-3

@@ -1,1 +1,1 @@
-"""Running and scoring any submission; and MetaDelta as a submission."""
+"""Running and scoring anybody's submission."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import MetaDeltaError
-from ..files import dated_name
+from ..system.files import dated_name
 
 
 def require_apart(folder: Path, inputs: Iterable[Path]) -> None:

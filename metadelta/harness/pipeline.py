@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
+from ..config.schema import plain
 from ..data.datasets import read_split
 from ..data.protocols import PROTOCOLS
-from ..files import dated_name, saved_learner
-from ..processes import process_start_time
-from ..schema import plain
-from .ingestion import Status, ingest
-from .job import Ingestion
+from ..system.files import dated_name, saved_learner
+from ..system.processes import process_start_time
+from .ingestion.job import Ingestion
+from .ingestion.submissions import METADELTA
+from .ingestion.watchdog import Status, ingest
 from .outputs import require_apart
-from .results import Results
-from .scoring import Scoring, score
-from .submissions import METADELTA
+from .scoring.results import Results
+from .scoring.scorer import Scoring, score
 
 _SCORING_SECONDS = 3.5
 _SCORING_SECONDS_A_TASK = 0.004

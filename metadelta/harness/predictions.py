@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.tasks import TaskRows
 from ..errors import MetaDeltaError
-from ..files import atomic
+from ..system.files import atomic
 
 
 def prediction_path(folder: Path, number: int) -> Path:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..features import Features
-from ..memory import spare_memory
+from ..system.memory import spare_memory
 
 
 class FeatureCache:
@@ -16,8 +16,8 @@ class FeatureCache:
     It drops half of them whenever memory is short.
     """
 
-    def __init__(self, embed: Callable[[Tensor], Features], max_bytes: int) -> None:
-        self._embed, self._max_bytes = embed, max_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._rows: OrderedDict[bytes, Tensor] = OrderedDict()
         self.has_overflowed = False
         self._widths: list[int] = []
@@ -26,13 +26,13 @@ class FeatureCache:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def clear(self) -> None:
-        self._rows.clear()
-
-    def features(self, images: Tensor, keys: Sequence[bytes]) -> Features:
+    def features(
+        self, images: Tensor, keys: Sequence[bytes], embed: Callable[[Tensor], Features]
+    ) -> Features:
+        """The features of these images. Those whose keys are new go through `embed`."""
         missing = {key: row for row, key in enumerate(keys) if key not in self._rows}
         if missing:
-            fresh = self._embed(images[list(missing.values())])
+            fresh = embed(images[list(missing.values())])
             self._widths, self._weights = fresh.widths, fresh.weights
             rows = torch.cat(fresh.blocks, dim=1)
             self._rows.update(zip(missing, map(Tensor.clone, rows), strict=True))

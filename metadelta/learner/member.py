@@ -8,7 +8,7 @@ from ..config import View, WorkerConfig
 from ..encoders import Encoder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
     """An encoder, with the views that it is shown and what is done to its features."""
 

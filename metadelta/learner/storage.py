@@ -8,13 +8,13 @@ from typing import Any
 from torch import Tensor
 
 from ..config import DecoderConfig, Views, WorkerConfig
+from ..config.plugins import is_plugin
+from ..config.schema import parse, plain
 from ..encoders import build_encoder
 from ..encoders.weights import load_weights, save_weights
 from ..ensemble import Ensemble
 from ..errors import MetaDeltaError
-from ..files import read_json, require_version, write_json
-from ..plugins import is_plugin
-from ..schema import parse, plain
+from ..system.files import read_json, require_version, write_json
 from .learner import Learner
 from .member import Member
 

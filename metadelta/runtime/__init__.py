@@ -1,1 +1,1 @@
-"""Meta-training within a time budget: the controller, its timer, data manager and workers."""
+"""Meta-training: the controller, its data manager, its workers and the meta-ensemble."""

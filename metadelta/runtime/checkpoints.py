@@ -8,12 +8,12 @@ from pathlib import Path
 from torch import Tensor
 
 from ..config import Plan
+from ..config.schema import parse, plain
 from ..encoders import Encoder
 from ..encoders.weights import load_metadata, load_weights, save_weights
 from ..errors import MetaDeltaError
-from ..files import read_json, write_json
-from ..schema import parse, plain
-from .journal import Journal
+from ..system.files import read_json, write_json
+from .run_log import RunLog
 
 _PLAN = "plan.json"
 
@@ -23,7 +23,7 @@ class Checkpoints:
     """They are a safeguard, so a run goes on without one that cannot be written or read."""
 
     folder: Path | None
-    journal: Journal
+    run_log: RunLog
     resume: bool = False
 
     def save_plan(self, plan: Plan) -> None:
@@ -49,8 +49,8 @@ class Checkpoints:
             with self._optional(f"Worker {name} trains from the start"):
                 batches = int(load_metadata(path).get("batches", 0))
                 encoder.load_state_dict(load_weights(path))
-                self.journal.worker(name, checkpoint=batches, batches=batches)
-                self.journal.note(
+                self.run_log.worker(name, checkpoint=batches, batches=batches)
+                self.run_log.note(
                     f"Worker {name} carries on from its checkpoint at batch {batches}."
                 )
                 return batches
@@ -61,4 +61,4 @@ class Checkpoints:
         try:
             yield
         except (MetaDeltaError, OSError) as error:
-            self.journal.note(f"{consequence}: {error}")
+            self.run_log.note(f"{consequence}: {error}")

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from ..budget.timer import Workload
 from ..config import DecoderConfig, View
 from ..decoders import build_decoder
-from ..devices import first_device
 from ..features import Features
-from .cluster import WorkerLost
-from .supervisor import Supervisor
-from .timer import Workload
+from ..system.devices import first_device
+from .workers.cluster import WorkerLost
+from .workers.supervisor import Supervisor
 
 
 class MeasuredCosts:
@@ -66,9 +66,9 @@ class MeasuredCosts:
     def _call(self, worker: str, method: str, *arguments: object) -> Any:
         supervisor = self._supervisor
         # Members answer test tasks in this process, so they can do that with no worker.
-        if method != "time_training" and (self.in_process or worker not in supervisor.crew.places):
+        if method != "time_training" and (self.in_process or worker not in supervisor.pool.places):
             return supervisor.call_here(worker, method, *arguments)
-        return supervisor.attempt(worker, lambda: supervisor.crew.call(worker, method, *arguments))
+        return supervisor.attempt(worker, lambda: supervisor.pool.call(worker, method, *arguments))
 
     def _time_decoding(self) -> float:
         images = max(8, self._workload.task_images)

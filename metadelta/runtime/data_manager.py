@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..data.batches import Batch
 from ..data.pool import LabelledImages, Pool
-from ..memory import spare_memory, total_memory
+from ..system.memory import spare_memory, total_memory
 
 BUFFER_BATCHES = 4
 
@@ -22,7 +22,7 @@ class DataManager:
     def __init__(self) -> None:
         self.pool = Pool()
         self.lots_loaded = 0
-        self.seconds_an_image = math.inf  # To draw, convert and fingerprint it, at best.
+        self.seconds_per_image = math.inf  # To draw, convert and fingerprint it, at best.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="data-manager")
         self._changed = threading.Condition()
         self._streams: dict[str, Iterator[Batch]] = {}
@@ -73,7 +73,7 @@ class DataManager:
             barren = 0 if self.pool.add(lot) else barren + 1
             self.lots_loaded += 1
             now = time.monotonic()
-            self.seconds_an_image = min(self.seconds_an_image, (now - start) / len(lot.images))
+            self.seconds_per_image = min(self.seconds_per_image, (now - start) / len(lot.images))
             if lots is None and (barren >= _BARREN_LOTS or self.pool.bytes > room or now > until):
                 return
 

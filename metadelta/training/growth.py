@@ -10,8 +10,8 @@ from torch.func import functional_call
 from ..config import Adaptation, Training, View
 from ..data.batches import Batch, shuffled_batches
 from ..data.pixels import to_floats, to_uint8
-from ..devices import seeded
 from ..encoders import Encoder
+from ..system.devices import seeded
 from .augment import augment
 from .loop import Trainer
 from .objectives import Objective

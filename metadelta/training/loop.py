@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from ..config import Precision, Schedule, Training, View
+from ..config.plugins import resolve
 from ..data.batches import Batch
 from ..data.pixels import to_floats
-from ..devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
 from ..encoders import Encoder
 from ..encoders.weights import group, grouped
-from ..plugins import resolve
+from ..system.devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
 from .augment import augment
 from .objectives import OBJECTIVES, Objective
 

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..decoders.prototypes import class_means, membership
-from ..devices import seeded
 from ..features import Features
+from ..system.devices import seeded
 
 _DIRECTIONS = 192
 _TOLERANCE = 2.0  # Directions with less than this many times the mean variance barely change.

@@ -1,0 +1,1 @@
+"""All that spends time: the timer, measured costs, the planner and the deadline guard."""

@@ -1,0 +1,1 @@
+"""What `predict` writes: the CSV, the gallery and sorted folders."""

@@ -1,0 +1,46 @@
+"""Settings, their checks, and the presets."""
+
+from .loading import load_config, preset_names
+from .settings import (
+    Adaptation,
+    Augmentation,
+    Config,
+    Count,
+    DecoderConfig,
+    EnsembleName,
+    Lifelong,
+    Plan,
+    Positive,
+    Precision,
+    ProtocolName,
+    Schedule,
+    Training,
+    Validation,
+    View,
+    Views,
+    WorkerConfig,
+    WorkerPlan,
+)
+
+__all__ = [
+    "Adaptation",
+    "Augmentation",
+    "Config",
+    "Count",
+    "DecoderConfig",
+    "EnsembleName",
+    "Lifelong",
+    "Plan",
+    "Positive",
+    "Precision",
+    "ProtocolName",
+    "Schedule",
+    "Training",
+    "Validation",
+    "View",
+    "Views",
+    "WorkerConfig",
+    "WorkerPlan",
+    "load_config",
+    "preset_names",
+]

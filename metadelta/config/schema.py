@@ -1,0 +1,87 @@
+"""Turns YAML or JSON into nested dataclasses, and back. Bundles cannot count on pydantic."""
+
+import dataclasses
+import difflib
+import json
+import math
+from contextlib import suppress
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from ..errors import MetaDeltaError
+
+T = TypeVar("T")
+
+_DESCRIPTIONS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclasses.dataclass(frozen=True)
+class AtLeast:
+    """An annotation that bounds a number, or the length of a list or mapping."""
+
+    minimum: float
+
+
+def parse(kind: type[T], raw: object, source: str) -> T:
+    """Build a dataclass. Unknown keys and wrong values are refused, naming `source` and the key."""
+    try:
+        return _parse(kind, raw, "")
+    except ValueError as error:
+        raise MetaDeltaError(f"{source}: {error}") from None
+
+
+def plain(instance: Any) -> dict[str, Any]:
+    """The inverse of `parse`."""
+    return json.loads(json.dumps(dataclasses.asdict(instance)))
+
+
+def _parse(kind: Any, raw: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return raw
+    if origin is Annotated:
+        value, least = _parse(arguments[0], raw, key), arguments[1].minimum
+        if isinstance(value, tuple | dict):
+            _require(len(value) >= least, key, f"{least} or more entries long", raw)
+        else:
+            _require(value >= least, key, f"at least {least}", raw)
+        return value
+    if origin in (Union, UnionType):
+        (other,) = (argument for argument in arguments if argument is not NoneType)
+        return None if raw is None else _parse(other, raw, key)
+    if origin is Literal:
+        _require(raw in arguments, key, f"one of {', '.join(arguments)}", raw)
+        return raw
+    if origin is tuple:
+        _require(isinstance(raw, list | tuple), key, "a list", raw)
+        return tuple(_parse(arguments[0], item, f"{key}[{i}]") for i, item in enumerate(raw))
+    if origin is dict:
+        _require(isinstance(raw, dict), key, "a mapping", raw)
+        return {str(k): _parse(arguments[1], v, f"{key}.{k}") for k, v in raw.items()}
+    if dataclasses.is_dataclass(kind):
+        return _parse_dataclass(kind, raw, key)
+    if kind is float and type(raw) in (int, float, str):
+        with suppress(ValueError):  # YAML reads 1e-4 as text.
+            raw = float(raw) if math.isfinite(float(raw)) else str(raw)
+    _require(type(raw) is kind, key, _DESCRIPTIONS[kind], raw)
+    return raw
+
+
+def _parse_dataclass(kind: Any, raw: Any, key: str) -> Any:
+    _require(isinstance(raw, dict), key or "the file", "a mapping", raw)
+    hints = get_type_hints(kind, include_extras=True)
+    prefix = f"{key}." if key else ""
+    for name in raw:
+        if name not in hints:
+            close = difflib.get_close_matches(str(name).lower(), hints, n=1)
+            advice = f"Did you mean {close[0]}?" if close else f"Known keys: {', '.join(hints)}."
+            raise ValueError(f"unknown key {prefix}{name}. {advice}")
+    for field in dataclasses.fields(kind):
+        if field.default is field.default_factory and field.name not in raw:
+            raise ValueError(f"{prefix}{field.name} is missing.")
+    return kind(**{name: _parse(hints[name], value, prefix + name) for name, value in raw.items()})
+
+
+def _require(holds: bool, key: str, expected: str, raw: object) -> None:
+    if not holds:
+        raise ValueError(f"{key} must be {expected}, not {raw!r}.")

@@ -1,0 +1,1 @@
+"""Reading images, tables and folders as people save them."""

@@ -1,0 +1,1 @@
+"""The ingestion program: it meta-trains and meta-tests a submission."""

@@ -1,0 +1,159 @@
+"""Ingestion: a watchdog that runs a submission in a child process and holds it to its limits."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import psutil
+import yaml
+
+from ...errors import MetaDeltaError
+from ...system.files import remove_scratch_files, write_text
+from ...system.peak_memory import PeakMemory
+from ...system.processes import Child
+from ..outputs import fresh_folder
+from .job import Ingestion, Job, prepare
+from .resuming import Earlier, ReportWriter, can_resume, resumed
+from .submissions import opened
+
+METADATA = "metadata_ingestion"
+
+_TICK_SECONDS = 0.5
+_EXIT_SECONDS = 0.5
+
+
+@dataclass
+class Status:
+    """A run so far."""
+
+    tasks: int
+    deadline: float | None
+    phase: str = "starting"
+    answered: int = 0
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # By phase.
+    peak_memory: int = 0  # Bytes, of all the run's processes together.
+    report: dict[str, Any] = field(default_factory=dict)  # The submission's own account.
+
+
+def ingest(
+    request: Ingestion,
+    observe: Callable[[Status], None] = lambda _: None,
+    make_way: Callable[[], None] = lambda: None,
+) -> Status:
+    """Meta-train and meta-test a submission, writing the official files to `request.output`.
+
+    `make_way` is called once the input has passed its checks, before any file is touched.
+    """
+    began = time.monotonic()
+    with opened(request.submission) as code:
+        job = prepare(request, code)
+        if request.resume and can_resume(request.output):
+            job, earlier = resumed(job)
+        else:
+            job, earlier = replace(job, request=replace(request, resume=False)), Earlier()
+            make_way()
+            fresh_folder(request.output, request.overwrite, request.inputs)
+            (request.output / "model").mkdir()
+            write_text(request.output / "logs" / "experimental_settings.txt", _describe(job))
+        status = Status(len(job.tasks), request.deadline, answered=job.answered)
+        account = ReportWriter(job, earlier)
+        if job.answered < len(job.tasks):
+            child = Child(f"{__package__}.runner", "serve")
+            try:
+                _watch(child, job, status, account, observe)
+            finally:
+                child.kill()
+                remove_scratch_files(request.output)
+    metadata = {
+        "Total execution time": earlier.seconds + time.monotonic() - began,
+        "Meta-train time": status.seconds["meta-training"],
+        "Meta-test time": status.seconds["meta-testing"],
+        "Number of test datasets": len(job.test),
+        "Tasks per dataset": len(job.tasks) // len(job.test),
+        "Protocol": request.protocol,
+        "Seed": request.seed,
+        "Peak memory in bytes": status.peak_memory,
+    }
+    write_text(request.output / METADATA, yaml.safe_dump(metadata, sort_keys=False))
+    return status
+
+
+def _watch(
+    child: Child, job: Job, status: Status, account: ReportWriter, observe: Callable[[Status], None]
+) -> None:
+    limit = job.request.max_task_seconds
+    deadline = (job.request.deadline or math.inf) - _EXIT_SECONDS
+    task_deadline, last_event, memory = math.inf, time.time(), PeakMemory(psutil.Process())
+    with suppress(OSError):  # A child that died at once is noticed below.
+        child.send(job)
+    while True:
+        kind, content = _next_event(child, status, min(deadline, task_deadline))
+        now = time.time()
+        status.seconds[status.phase] += now - last_event
+        last_event = now
+        if now > task_deadline:
+            raise MetaDeltaError(
+                f"Task {status.answered + 1} took over the {limit:g} s it may take."
+            )
+        match kind:
+            case "done":
+                return
+            case "error":
+                raise MetaDeltaError(
+                    content if status.phase != "meta-testing" else _during(status, content)
+                )
+            case "phase":
+                status.phase = content
+            case "report":
+                status.report = account.update(content)
+            case "loaded":
+                task_deadline = now + limit
+            case "task":  # Officially loading is not timed, but it must not hang for ever.
+                task_deadline = now + max(limit, 600)
+            case "answered":
+                status.answered, task_deadline = content, math.inf
+        if now > deadline:
+            raise MetaDeltaError(
+                f"The time budget ran out while {status.phase}, with {status.answered} of "
+                f"{status.tasks} tasks answered. Give a larger budget, or ask for fewer tasks."
+            )
+        status.peak_memory = memory.peak()
+        observe(status)
+
+
+def _next_event(child: Child, status: Status, until: float) -> tuple[str, Any]:
+    try:
+        return child.receive(max(0, min(_TICK_SECONDS, until - time.time())))
+    except TimeoutError:
+        # Processes that the submission forked can hold the pipe open after it has died.
+        if child.process.poll() is None:
+            return "tick", None
+    except (EOFError, OSError):
+        with suppress(psutil.TimeoutExpired):
+            child.process.wait(1)
+    return "error", f"The submission ended while {status.phase}, with exit status {child.kill()}."
+
+
+def _during(status: Status, message: str) -> str:
+    task = f"Task {status.answered + 1}"
+    return message if message.startswith(task) else f"{task}: {message}"
+
+
+def _describe(job: Job) -> str:
+    settings = {
+        "Train datasets": len(job.train),
+        "Validation datasets": len(job.validation),
+        "Test datasets": len(job.test),
+        "Image size": job.image_size,
+        "Random seed": job.request.seed,
+        "Protocol": job.request.protocol,
+        "Train data format": job.settings.train_data_format,
+        "Batch size": job.settings.batch_size,
+        "Train tasks": job.settings.train_config.shape(),
+        "Validation tasks": job.settings.valid_config.shape(),
+    }
+    return "".join(f"{name}: {value}\n" for name, value in settings.items())

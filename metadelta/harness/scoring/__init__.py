@@ -1,0 +1,1 @@
+"""The scoring program, its report, and the comparison of runs."""

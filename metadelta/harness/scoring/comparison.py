@@ -1,0 +1,130 @@
+"""Runs side by side. Runs that differ only in their seed make one row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import MetaDeltaError
+from ...system.files import read_yaml
+from ..metrics import mean_and_interval
+from .results import RESULTS, Results
+
+Table = list[list[str]]  # The first row is the header.
+
+# These follow from the seed and the machine, not from what the user chose.
+_INCIDENTAL = ("seed", "plan", "provenance")
+
+
+@dataclass
+class Contender:
+    name: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    runs: list[Results] = field(default_factory=list)
+
+    def scores_by_task(self) -> dict[tuple[str, str], float]:
+        return {
+            (task.dataset, task.fingerprint): task.metrics[run.metric]
+            for run in self.runs
+            for task in run.tasks
+        }
+
+
+def read_runs(folders: Sequence[Path]) -> list[Contender]:
+    contenders: list[Contender] = []
+    for folder in folders:
+        scoring = folder / "scoring" if (folder / "scoring").is_dir() else folder
+        if not (scoring / RESULTS).is_file():
+            raise MetaDeltaError(
+                f"{folder} holds no scored run. Give the --out of 'metadelta run'."
+            )
+        run, config = Results.load(scoring), folder / "ingestion" / "model" / "config.yaml"
+        raw = read_yaml(config) if config.is_file() else {}
+        settings = dict(_flatten({k: v for k, v in raw.items() if k not in _INCIDENTAL}))
+        twin = next((other for other in contenders if _differs_in_seed(other, settings, run)), None)
+        if twin:
+            twin.runs.append(run)
+        else:
+            contenders.append(Contender(str(folder), settings, [run]))
+    return contenders
+
+
+def score_table(contenders: Sequence[Contender]) -> Table:
+    """Differences are from the first contender, on the tasks that both had."""
+    table = [
+        [
+            "Run",
+            "Seeds",
+            "Score",
+            "95% ±",
+            "SD over seeds",
+            "Difference",
+            "95% ±",
+            "Paired tasks",
+            "Seconds",
+            "Peak GB",
+        ]
+    ]
+    first, metric = contenders[0].scores_by_task(), contenders[0].runs[0].metric
+    for contender in contenders:
+        runs, own = contender.runs, contender.scores_by_task()
+        comparable = contender is not contenders[0] and runs[0].metric == metric
+        gains = [own[task] - first[task] for task in own if task in first and comparable]
+        mean, interval = mean_and_interval(
+            [t.metrics[run.metric] for run in runs for t in run.tasks]
+        )
+        means = [run.score()[0] for run in runs]
+        gain, gain_interval = mean_and_interval(gains or [0])
+        table.append(
+            [
+                contender.name,
+                " ".join(str(run.seed) for run in runs),
+                f"{100 * mean:.2f}",
+                f"{100 * interval:.2f}",
+                f"{100 * np.std(means, ddof=1):.2f}" if len(runs) > 1 else "",
+                *(
+                    [f"{100 * gain:.2f}", f"{100 * gain_interval:.2f}", str(len(gains))]
+                    if gains
+                    else [""] * 3
+                ),
+                f"{np.mean([run.seconds for run in runs]):.0f}",
+                f"{max(run.peak_memory for run in runs) / 1e9:.1f}",
+            ]
+        )
+    return table
+
+
+def settings_table(contenders: Sequence[Contender]) -> Table:
+    """The settings on which the contenders that have a config differ."""
+    known = [contender for contender in contenders if contender.settings]
+    table = [["Setting", *(contender.name for contender in known)]]
+    for key in dict.fromkeys(key for contender in known for key in contender.settings):
+        values = [str(contender.settings.get(key, "")) for contender in known]
+        # A worker that some lack is one difference, shown by its encoder.
+        worker = ".".join(key.split(".")[:2]) + ".encoder"
+        compared = values
+        if key.startswith("workers.") and key != worker:
+            compared = [v for v, c in zip(values, known, strict=True) if worker in c.settings]
+        if len(set(compared)) > 1:
+            table.append([key, *values])
+    return table
+
+
+def _differs_in_seed(contender: Contender, settings: dict[str, Any], run: Results) -> bool:
+    other = contender.runs[0]
+    return (
+        bool(settings)
+        and settings == contender.settings
+        and list(run.by("dataset")) == list(other.by("dataset"))
+        and run.seed not in {earlier.seed for earlier in contender.runs}
+    )
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict) and key != "blocks":
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

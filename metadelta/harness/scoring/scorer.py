@@ -1,0 +1,106 @@
+"""Scoring: draws the test tasks again, as labels only, and marks ingestion's predictions."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data.protocols import PROTOCOLS
+from ...data.tasks import TaskRows
+from ...errors import MetaDeltaError
+from ...system.files import read_json, read_yaml, write_text
+from ..ingestion.job import draw_protocol_tasks
+from ..ingestion.resuming import REPORT
+from ..ingestion.watchdog import METADATA
+from ..metrics import task_metrics
+from ..outputs import fresh_folder
+from ..predictions import prediction_path, read_predictions
+from .report import render_report
+from .results import Results, TaskResult
+
+PAGE = "detailed_results.html"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Settings that are None are taken from ingestion's metadata."""
+
+    data: Path
+    results: Path
+    output: Path
+    protocol: str | None = None
+    tasks: int | None = None
+    seed: int | None = None
+    all_metrics: bool = True
+    hide_names: bool = False
+    overwrite: bool = False
+
+
+def score(request: Scoring) -> Results:
+    path = request.results / METADATA
+    if not path.is_file():
+        raise MetaDeltaError(f"{path} is missing: ingestion did not finish, or wrote elsewhere.")
+    metadata = read_yaml(path)
+    protocol = _agreed(path, metadata, "Protocol", request.protocol, "cross-domain")
+    seed = _agreed(path, metadata, "Seed", request.seed, 93)
+    count = _agreed(path, metadata, "Tasks per dataset", request.tasks, None)
+    datasets, tasks = draw_protocol_tasks(request.data, protocol, count, seed)
+    _agreed(path, metadata, "Number of test datasets", len(datasets), None)
+
+    marked = []
+    for number, task in enumerate(tasks, start=1):
+        name = f"Dataset {task.dataset + 1}" if request.hide_names else datasets[task.dataset].name
+        marked.append(
+            mark(name, task, read_predictions(prediction_path(request.results, number), task))
+        )
+    seconds, memory = (
+        metadata.get("Total execution time", 0),
+        metadata.get("Peak memory in bytes", 0),
+    )
+    results = Results(protocol, seed, float(seconds), int(memory), tuple(marked))
+
+    account = request.results / REPORT
+    fresh_folder(request.output, request.overwrite, [request.data, request.results])
+    write_text(request.output / "scores.txt", _official_scores(results, request.all_metrics))
+    results.save(request.output)
+    page = render_report(results, read_json(account) if account.is_file() else {}, metadata)
+    write_text(request.output / PAGE, page)
+    return results
+
+
+def mark(dataset: str, task: TaskRows, predictions: np.ndarray) -> TaskResult:
+    fingerprint = hashlib.sha256(task.rows.astype("<i8").tobytes()).hexdigest()[:12]
+    metrics = task_metrics(task.query_labels, predictions, task.ways)
+    return TaskResult(dataset, task.ways, task.shots, fingerprint, metrics)
+
+
+def _agreed(path: Path, metadata: dict[str, Any], key: str, given: Any, default: Any) -> Any:
+    """Other settings than ingestion's would mark the answers against other tasks."""
+    if given is not None and metadata.get(key, given) != given:
+        raise MetaDeltaError(
+            f"{path} has '{key}: {metadata[key]}', but scoring has {given}. "
+            "Give both programs the same data and flags."
+        )
+    return metadata.get(key, default) if given is None else given
+
+
+def _official_scores(results: Results, all_metrics: bool) -> str:
+    if results.protocol != "cross-domain":
+        mean, interval = results.score()
+        key = PROTOCOLS[results.protocol].score_key
+        return f"{key}: {mean:.6f}\nconf_int: {interval:.3f}\nDuration: {results.seconds:.6f}\n"
+
+    # A group's keys are its prefix and a metric; the main metric has a key of its own in some.
+    groups = [("overall", "overall_score", list(results.tasks))]
+    for number, tasks in enumerate(results.by("dataset").values(), start=1):
+        groups.append((f"dataset_{number}", f"dataset_{number}", tasks))
+    groups += [(f"{ways}_ways", "", tasks) for ways, tasks in results.by("ways").items()]
+    groups += [(f"{shots}_shot", "", tasks) for shots, tasks in results.by("shots").items()]
+    lines = []
+    for prefix, main_key, tasks in groups:
+        for metric in tasks[0].metrics if all_metrics else [results.metric]:
+            key = main_key if main_key and metric == results.metric else f"{prefix}_{metric}"
+            lines.append(f"{key}: {results.score(tasks, metric)[0]}\n")
+    return "".join(lines) + f"duration: {results.seconds}\n"

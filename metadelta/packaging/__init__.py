@@ -1,0 +1,1 @@
+"""Submission bundles and competition bundles."""

@@ -1,0 +1,1 @@
+"""The meta-learner processes, on this machine or on a Ray cluster."""

@@ -1,0 +1,51 @@
+"""Spreading meta-testing over a cluster: each place embeds its share with a copy of the learner."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from torch import Tensor
+
+from ...config import Config
+from ...features import Features
+from ...learner import Member
+from ...learner.embedder import Engine, local_engine
+from ...system.devices import first_device
+from ..run_log import RunLog
+from .cluster import Cluster, WorkerLost
+from .pool import WorkerPool
+
+_PATIENCE_SECONDS = 180
+
+
+def remote_engines(
+    cluster: Cluster, members: Mapping[str, Member], config: Config, run_log: RunLog
+) -> list[Engine]:
+    """The share of a place that is lost goes to another; with none left, to this machine."""
+    places = [place.name for place in cluster.places()]
+    pool = WorkerPool(cluster, places, lambda: min(_PATIENCE_SECONDS, run_log.timer.left()))
+    here = local_engine(first_device(config.devices), config.precision)
+    parts = {name: (m.config, m.encoder.state_dict(), m.views) for name, m in members.items()}
+
+    def call(place: str, method: str, *arguments: object) -> Features:
+        try:
+            return pool.call(place, method, *arguments)
+        except WorkerLost as loss:
+            run_log.note(f"Meta-testing goes on without {place}: {loss}")
+            raise
+
+    def start(place: str) -> None:
+        where = pool.places[place]
+        with suppress(WorkerLost):
+            call(place, "open_engine", parts, config.precision, where.device, where.threads)
+
+    def embed(index: int, name: str, member: Member, images: Tensor) -> Features:
+        while alive := pool.names:
+            with suppress(WorkerLost):
+                return call(alive[index % len(alive)], "embed_as", name, images, member.views)
+        return here(name, member, images)
+
+    with ThreadPoolExecutor(len(places)) as threads:
+        list(threads.map(start, pool.names))
+    return [partial(embed, index) for index in range(len(places))]

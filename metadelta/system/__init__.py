@@ -1,0 +1,1 @@
+"""The machine: files, locks, processes, memory and devices."""

@@ -1,0 +1,32 @@
+"""Keeping two commands from writing one output at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import MetaDeltaError
+
+
+@contextmanager
+def locked(path: Path, wait: bool = False) -> Iterator[None]:
+    """Be the only writer of `path`. If there is another, wait for it or else raise.
+
+    The operating system holds the lock, so a command that is killed leaves none behind.
+    """
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        lock.acquire(blocking=wait)
+    except Timeout:
+        raise MetaDeltaError(
+            f"Another command is writing {path}. Wait for it, or choose another output."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes the file on release instead.
+            Path(lock.lock_file).unlink()
+        lock.release()
