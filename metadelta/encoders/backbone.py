@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 
 from ..errors import MetaDeltaError
 from .pooling import POOLINGS
-from .small import SMALL_NETWORKS
-
-# Transformers of these families resample their position embedding to any image size.
-_RESIZABLE_FAMILIES = ["vision_transformer", "vision_transformer_hybrid", "deit", "eva"]
+from .timm_models import create_timm_model
 
 
 class Backbone(nn.Module):
@@ -28,7 +24,7 @@ class Backbone(nn.Module):
         self, name: str, blocks: Sequence[str], pretrained: bool, file: str | None
     ) -> None:
         super().__init__()
-        self.model: Any = _create(name, pretrained, file)
+        self.model: Any = create_timm_model(name, pretrained, file)
         settings = self.model.pretrained_cfg
         self.register_buffer("mean", torch.tensor(settings["mean"]).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(settings["std"]).view(-1, 1, 1))
@@ -82,26 +78,3 @@ class Backbone(nn.Module):
                 choices += f", or one of {', '.join(poolings)} with a depth below {stages}"
             raise MetaDeltaError(f"{name} has no block {block!r}. Use {choices}.")
         return pooling, int(depth)
-
-
-def _create(name: str, pretrained: bool, file: str | None) -> Any:
-    if not timm.is_model(name):
-        raise MetaDeltaError(
-            f"Unknown encoder {name!r}. Use a name from timm.list_models(), module:name, or one "
-            f"of {', '.join(SMALL_NETWORKS)}."
-        )
-    options: dict[str, Any] = {"num_classes": 0}
-    if timm.models.is_model_in_modules(name, _RESIZABLE_FAMILIES):
-        options["dynamic_img_size"] = True
-    if file:
-        options["pretrained_cfg_overlay"] = {"file": file}
-    try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except Exception as error:  # The hub, its HTTP client and timm each raise their own kinds.
-        if not pretrained:
-            raise
-        raise MetaDeltaError(
-            f"Cannot get the weights of {name} from {file or 'huggingface.co'}: "
-            f"{str(error).partition(chr(10))[0]}\nCheck the name and the connection, "
-            "or give the worker a local file as 'weights' in a config."
-        ) from error

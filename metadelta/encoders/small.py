@@ -1,11 +1,12 @@
-"""Networks for small images, to be trained from scratch."""
+"""Networks for small images, to be trained from scratch.
+
+timm and torchvision take seconds to import, so only the networks that use them import them.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import timm
 from torch import Tensor, nn
-from torchvision import models
 
 from ..errors import MetaDeltaError
 from .pooling import POOLINGS
@@ -74,6 +75,8 @@ def lenet5() -> Stages:
 
 def alexnet() -> Stages:
     """torchvision's convolutions, the first without its stride, and narrower dense layers."""
+    from torchvision import models
+
     layers = list(models.alexnet(num_classes=1).features)
     layers[0] = nn.Conv2d(3, 64, 3, padding=1)
     head = [nn.AdaptiveAvgPool2d(3), nn.Flatten(), *_dense(256 * 9, 1024, 1024)]
@@ -82,12 +85,16 @@ def alexnet() -> Stages:
 
 def vgg(layout: str) -> Stages:
     """torchvision's, with batch norm. At 32 px the dense layers would see a single position."""
+    from torchvision import models
+
     layers = list(models.vgg.make_layers(models.vgg.cfgs[layout], batch_norm=True))
     return _initialised(_stages(*_split_after_pooling(layers[:-1]), _mean()))
 
 
 def googlenet() -> Stages:
     """torchvision's, with a stem that does not stride."""
+    from torchvision import models
+
     network = models.GoogLeNet(aux_logits=False, init_weights=False)
     network.conv1.conv, network.maxpool1 = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
     *layers, _pooling, _dropout, _head = network.children()
@@ -96,6 +103,8 @@ def googlenet() -> Stages:
 
 def resnet(name: str) -> Stages:
     """timm's, with a stem that does not stride."""
+    import timm
+
     network: nn.Module = timm.create_model(name, num_classes=0)
     stem = [nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)]
     layers = [[network.get_submodule(f"layer{number}")] for number in range(1, 5)]
