@@ -4,9 +4,11 @@ import errno
 import hashlib
 import json
 import os
+import secrets
+import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from typing import Any
 import yaml
 
 from ..errors import MetaDeltaError
+
+MAX_JSON_DEPTH = 100
 
 
 def read_text(path: Path) -> str:
@@ -26,12 +30,26 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, source: Path) -> dict[str, Any]:
+    """Return the JSON object in `text`. Errors name `source`."""
+    too_deep = MetaDeltaError(f"{source} is nested more than {MAX_JSON_DEPTH} deep. Flatten it.")
     try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise MetaDeltaError(f"{path} is not valid JSON: {error}.") from error
+        content = json.loads(text)
+    except ValueError as error:
+        raise MetaDeltaError(f"{source} is not valid JSON: {error}.") from error
+    except RecursionError:
+        raise too_deep from None
     if not isinstance(content, dict):
-        raise MetaDeltaError(f"{path} must hold a JSON object, in curly brackets.")
+        raise MetaDeltaError(f"{source} must hold a JSON object, in curly brackets.")
+    level: list[Any] = [content]
+    for _ in range(MAX_JSON_DEPTH):
+        values = (v for part in level for v in (part.values() if isinstance(part, dict) else part))
+        level = [value for value in values if isinstance(value, dict | list)]
+    if level:
+        raise too_deep
     return content
 
 
@@ -57,21 +75,31 @@ def content_digest(paths: Iterable[Path]) -> str:
 
 
 def require_version(manifest: dict[str, Any], newest: int, source: Path) -> None:
-    if (version := manifest.get("format_version")) != newest:
+    """Accept every format version from 1 to `newest`."""
+    if (version := manifest.get("format_version")) not in range(1, newest + 1):
         raise MetaDeltaError(
-            f"{source} has format version {version}, and this MetaDelta reads {newest}. "
+            f"{source} has format version {version}, and this MetaDelta reads up to {newest}. "
             "Upgrade MetaDelta."
         )
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once it is written in full."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    """Yield an empty scratch file that takes the place of `path` once it is written in full.
+
+    A replaced file keeps its permissions. A symbolic link stays, and its target is replaced.
+    """
+    _require_regular(path)
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The name is shortened so that the additions fit in the file system's limit.
+    scratch = target.with_name(f".{target.name[:50]}.{secrets.randbits(64)}.part")
     try:
+        scratch.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield scratch
-        scratch.replace(path)
+        if target.exists():
+            _copy_permissions(target, scratch)
+        scratch.replace(target)
     except OSError as error:
         if is_disk_full(error):
             raise MetaDeltaError(
@@ -82,8 +110,27 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def _copy_permissions(source: Path, destination: Path) -> None:
+    old = source.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # Members may set the group, and only root may set the owner.
+            os.chown(destination, -1, old.st_gid)
+            os.chown(destination, old.st_uid, -1)
+    mode = stat.S_IMODE(old.st_mode)
+    if destination.stat().st_gid != old.st_gid:
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3  # Another group gets what anyone had.
+    with suppress(PermissionError):  # FAT file systems have no modes.
+        destination.chmod(mode)
+
+
+def _require_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a device or a pipe"
+        raise MetaDeltaError(f"{path} is {kind}. Give the name of a file.")
+
+
 def remove_scratch_files(folder: Path) -> None:
-    """Those that `atomic` was writing when its process was killed."""
+    """Remove the files that `atomic` was writing when its process was killed."""
     for scratch in folder.rglob(".*.[0-9]*.part"):
         scratch.unlink(missing_ok=True)
 
@@ -103,13 +150,13 @@ def write_json(path: Path, content: object) -> None:
 
 def require_new(path: Path, overwrite: bool) -> None:
     """Check, before any long work, that a file may be written here."""
-    if path.is_dir():
-        raise MetaDeltaError(f"{path} is a folder. Give the name of a file.")
+    _require_regular(path)
     if path.exists() and not overwrite:
         raise MetaDeltaError(f"{path} exists. Choose another name, or add --overwrite.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise MetaDeltaError(f"{path.parent} cannot be written to. Choose another folder.")
+    folder = Path(os.path.realpath(path)).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise MetaDeltaError(f"{folder} cannot be written to. Choose another folder.")
 
 
 def dated_name(path: Path) -> Path:
