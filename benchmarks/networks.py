@@ -8,9 +8,9 @@ import typer
 
 from metadelta.cli.tables import print_table
 from metadelta.harness.scoring.charts import training_curves
+from metadelta.learner.pretraining import CURVE
 from metadelta.learner.storage import MANIFEST
 from metadelta.system.files import read_json, write_text
-from metadelta.training.pretrain.job import CURVE
 
 # Top-1 and top-5 after 200 epochs on all 50,000 images.
 PUBLISHED = {

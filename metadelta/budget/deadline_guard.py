@@ -1,14 +1,15 @@
 """Keeping meta-testing on time when the machine turns out slower than planned."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean, median
 
 from ..learner import Learner
-from ..runtime.run_log import RunLog
-from .timer import Workload
+from .costs import Workload
+from .timer import Timer
 
-_FEWEST_TASKS = 20  # Or a quarter of them, before their speed is trusted.
+_MIN_TASKS = 20  # The speed is trusted after so many tasks, or after a quarter of them.
 _RECENT_TASKS = 100
 _STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
 _HURRIED_TASK_SECONDS = 0.01
@@ -18,11 +19,14 @@ _MARGIN = 1.3
 class DeadlineGuard:
     """When the rest would end late, gives up adaptation, then resolution, then encoders."""
 
-    def __init__(self, learner: Learner, workload: Workload, run_log: RunLog) -> None:
-        self.learner, self._workload, self._run_log = learner, workload, run_log
-        self._tasks, self._wait_until = 0, min(_FEWEST_TASKS, max(2, workload.tasks // 4))
+    def __init__(
+        self, learner: Learner, workload: Workload, timer: Timer, note: Callable[[str], None]
+    ) -> None:
+        self.learner = learner  # It is exchanged for a cheaper one whenever something is given up.
+        self._workload, self._timer, self._note = workload, timer, note
+        self._tasks, self._wait_until = 0, min(_MIN_TASKS, max(2, workload.tasks // 4))
         self._earlier_images = Counter(learner.embedder.images_embedded)
-        self._left, self._embedded = run_log.timer.left(), self._embedding_seconds()
+        self._left, self._embedded = timer.left(), self._embedding_seconds()
         self._own: deque[float] = deque([0.0], maxlen=3)  # Their median passes over one stall.
         self._between: deque[float] = deque(maxlen=_RECENT_TASKS)  # The harness's own seconds.
         self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Ours, apart from embedding.
@@ -35,7 +39,7 @@ class DeadlineGuard:
         if self._tasks:  # Before the first, the learner was saved and loaded.
             self._between.append(between)
         to_come = self._workload.tasks - self._tasks
-        typical = fmean if len(self._between) >= _FEWEST_TASKS else min
+        typical = fmean if len(self._between) >= _MIN_TASKS else min
         handing_in = typical(self._between or [0.0]) * _MARGIN + _HURRIED_TASK_SECONDS
         return to_come > 0 and self._left < handing_in * to_come + median(self._own)
 
@@ -89,7 +93,7 @@ class DeadlineGuard:
             self._give_up(dearest)
 
     def _lap(self) -> float:
-        before, self._left = self._left, self._run_log.timer.left()
+        before, self._left = self._left, self._timer.left()
         return before - self._left
 
     def _embedding_seconds(self) -> float:
@@ -119,7 +123,5 @@ class DeadlineGuard:
         return each * self._images_to_come(name)
 
     def _give_up(self, what: str) -> None:
-        self._run_log.note(
-            f"To end on time, the tasks after number {self._tasks} go without {what}."
-        )
+        self._note(f"To end on time, the tasks after number {self._tasks} go without {what}.")
         self._wait_until = self._tasks + 1 + self._workload.tasks // _STRETCHES

@@ -1,11 +1,11 @@
 """Training encoders on the examples themselves, and judging whether that helps."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +16,7 @@ from ..data.pixels import to_floats
 from ..decoders.kernel import ridge
 from ..encoders import build_encoder
 from ..encoders.strokes import are_drawings
+from ..ensemble import is_clear_gain
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner, Member
@@ -24,9 +25,9 @@ from ..training.adaptation import adapt
 from .budget import seconds_per_image
 from .examples import embed
 
-_MOST_JUDGED, _MOST_JUDGED_CLASSES = 600, 200
-_MOST_TRAINED = 5000  # For a challenger, whose few steps would see no more.
-_FEWEST_SECONDS = 2.0  # Less training than this is not worth starting.
+_MAX_JUDGED, _MAX_JUDGED_CLASSES = 600, 200
+_MAX_TRAINED = 5000  # For a challenger, whose few steps would see no more.
+_MIN_SECONDS = 2.0  # Less training than this is not worth starting.
 
 
 def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
@@ -105,11 +106,12 @@ class Tuner:
         """
         members, shares = dict(learner.members), dict(learner.ensemble.shares)
         judged = sum(len(part.labels) for part in self._split) if self._held_out.any() else 0
-        can_judge = judged and self.timer.left() > judged * seconds_each + 3 * _FEWEST_SECONDS
+        can_judge = judged and self.timer.left() > judged * seconds_each + 3 * _MIN_SECONDS
         incumbent = self._trial(learner) if can_judge else None
         for name, worker in challengers.items():
-            errors = int((~self._right(incumbent)).sum()) if incumbent else 0
-            if not (worker.for_drawings or _is_clear(wins=errors, losses=0)):
+            right = self._right(incumbent) if incumbent else np.ones(0)
+            # Too few errors leave no room for a clear gain.
+            if not (worker.for_drawings or is_clear_gain(np.ones_like(right), right)):
                 continue
             if not (member := self._untrained(name, worker)):
                 continue
@@ -118,7 +120,7 @@ class Tuner:
             )
             seconds = self.timer.left() - embedding * (self.images + judged)
             seconds /= 2 if incumbent else 1
-            if seconds < _FEWEST_SECONDS:
+            if seconds < _MIN_SECONDS:
                 continue
             if incumbent:
                 tried = {name: self._trained(member, self._split[0], seconds)}
@@ -126,7 +128,7 @@ class Tuner:
                 if not self._is_worth_adding(worker, incumbent, both):
                     continue
                 incumbent = both
-            each = max(1, _MOST_TRAINED // len(self.labels.bincount()))
+            each = max(1, _MAX_TRAINED // len(self.labels.bincount()))
             members[name] = self._trained(member, self.read(self._positions < each), seconds)
             shares[name] = worker.weight
             self.timer.reserve(embedding * self.images)
@@ -134,8 +136,11 @@ class Tuner:
 
     def _is_worth_adding(self, worker: WorkerConfig, without: _Trial, both: _Trial) -> bool:
         before, after = self._right(without), self._right(both)
-        wins, losses = int((after & ~before).sum()), int((before & ~after).sum())
-        return not _is_clear(losses, wins) if worker.for_drawings else _is_clear(wins, losses)
+        return (
+            not is_clear_gain(before, after)
+            if worker.for_drawings
+            else is_clear_gain(after, before)
+        )
 
     @cached_property
     def _positions(self) -> Tensor:
@@ -147,8 +152,8 @@ class Tuner:
 
     @cached_property
     def _judged(self) -> Tensor:
-        classes = min(len(self.labels.bincount()), _MOST_JUDGED_CLASSES)
-        return (self.labels < classes) & (self._positions < _MOST_JUDGED // classes)
+        classes = min(len(self.labels.bincount()), _MAX_JUDGED_CLASSES)
+        return (self.labels < classes) & (self._positions < _MAX_JUDGED // classes)
 
     @property
     def _held_out(self) -> Tensor:
@@ -164,9 +169,10 @@ class Tuner:
         shown, held_out = (embed(learner, part.images) for part in self._split)
         return _Trial(shown, held_out, sum(learner.ensemble.shares.values()))
 
-    def _right(self, trial: _Trial) -> Tensor:
+    def _right(self, trial: _Trial) -> np.ndarray:
         shown, held_out = self._split
-        return ridge(trial.shown, shown.labels, trial.held_out).argmax(1) == held_out.labels
+        guesses = ridge(trial.shown, shown.labels, trial.held_out).argmax(1)
+        return (guesses == held_out.labels).double().numpy()
 
     def _untrained(self, name: str, worker: WorkerConfig) -> Member | None:
         try:
@@ -179,8 +185,3 @@ class Tuner:
         where = torch.device(first_device(self.config.devices)), self.config.precision
         encoder = adapt(member.encoder, member.config, examples, member.views[0], *where, seconds)
         return replace(member, encoder=encoder.cpu())
-
-
-def _is_clear(wins: int, losses: int) -> bool:
-    """A sign test, at two standard deviations."""
-    return wins - losses > 2 * math.sqrt(wins + losses)

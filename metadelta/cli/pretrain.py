@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 _PLOT = "curves.svg"
-_PLOT_SECONDS = 1.5
 
 
 def pretrain(
@@ -46,18 +45,19 @@ def pretrain(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Train an encoder from scratch."""
+    from ..budget.allowances import EXIT_SECONDS, SAVING_SECONDS
     from ..harness.scoring.charts import training_curves
+    from ..learner import pretraining
     from ..system.files import write_text
     from ..system.processes import process_start_time
-    from ..training.pretrain import job
     from ..training.pretrain.pretrainer import Point
 
     def show(point: Point) -> None:
         accuracy = f"top-1 {100 * point.top1:.1f}, top-5 {100 * point.top5:.1f}"
         print(f"Epoch {point.epochs:.2f}: loss {point.loss:.3f}, {accuracy}", flush=True)
 
-    budget = math.inf if time_budget is None else time_budget - _PLOT_SECONDS
-    request = job.Pretraining(
+    budget = math.inf if time_budget is None else time_budget - SAVING_SECONDS - EXIT_SECONDS
+    request = pretraining.Pretraining(
         data,
         out,
         model=model,
@@ -73,7 +73,7 @@ def pretrain(
         devices=[device] if device else [],
         seed=seed,
     )
-    curve = job.pretrain(request, show)
+    curve = pretraining.pretrain(request, show)
     write_text(out / _PLOT, training_curves({model: list(map(vars, curve))}))
     print("On all the validation images:")
     show(curve[-1])

@@ -33,6 +33,11 @@ class ValidationSet:
     tasks: list[TaskRows]  # Rows index `images`.
     one_domain: bool  # Whether the test classes can be expected to be of the same kind.
 
+    @property
+    def datasets(self) -> np.ndarray:
+        """The number of each task's data set."""
+        return np.array([task.dataset for task in self.tasks])
+
 
 @dataclass(frozen=True)
 class Split:

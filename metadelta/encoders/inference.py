@@ -12,8 +12,10 @@ from ..system.devices import (
     mixed_precision,
     number_type,
     reuse_freed_memory,
+    thread_limit,
     upload,
 )
+from ..system.hardware import usable_cores
 from .encoder import Encoder
 
 # For images of 224 px. Smaller ones go in larger batches, up to a point.
@@ -43,7 +45,7 @@ class FrozenEncoder:
                 # half as fast.
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
-        self._batch = ShrinkingBatch()
+        self._batch, self._threads = ShrinkingBatch(), usable_cores()
 
     def batch_size(self, image_side: int, views: tuple[View, ...]) -> int:
         if self._encoder.inputs:
@@ -58,4 +60,6 @@ class FrozenEncoder:
             with mixed_precision(self._device, self._autocast):
                 return Features.stack([self._encoder.features(batch, views) for batch in batches])
 
-        return self._batch.run(embed, self.batch_size(images.shape[-1], views)).to("cpu")
+        # torch starts a thread for each of the machine's cores, whatever a container may use.
+        with thread_limit(self._threads):
+            return self._batch.run(embed, self.batch_size(images.shape[-1], views)).to("cpu")

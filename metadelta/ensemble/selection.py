@@ -65,7 +65,8 @@ def choose_ensemble(
     incumbent = names[0]
     # Encoders differ most in which domains they suit, so a favourite of a few says little.
     wins = is_clear_gain if one_domain else carries_over
-    winners = [n for n in names if wins(accuracies[n], accuracies[incumbent], judging)]
+    datasets = np.array([task.dataset for task in judging])
+    winners = [n for n in names if wins(accuracies[n], accuracies[incumbent], datasets)]
     chosen = max(winners, key=lambda name: accuracies[name].mean(), default=incumbent)
     return candidates[chosen], {name: float(values.mean()) for name, values in accuracies.items()}
 

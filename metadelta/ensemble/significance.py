@@ -36,8 +36,8 @@ def task_accuracies(answers: Sequence[Tensor], tasks: Sequence[TaskRows]) -> np.
     )
 
 
-def is_clear_gain(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -> bool:
-    """Compare accuracies on the same tasks.
+def is_clear_gain(new: np.ndarray, old: np.ndarray, datasets: np.ndarray | None = None) -> bool:
+    """Compare accuracies on the same tasks or images, each of which is from one of `datasets`.
 
     Tasks share their images, so a paired test alone is too easily passed. The gain must also
     remove a real share of the errors, and hold on each data set.
@@ -46,17 +46,11 @@ def is_clear_gain(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -
     if len(gains) < 2:
         return False
     noise = _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
-    datasets = np.array([task.dataset for task in tasks])
-    return bool(
-        gains.mean() > max(noise, _SHARE_OF_ERRORS * (1 - old.mean()))
-        and all(gains[datasets == dataset].mean() >= 0 for dataset in set(datasets))
-    )
+    holds_on_each = datasets is None or (np.bincount(datasets, gains) >= 0).all()
+    return bool(gains.mean() > max(noise, _SHARE_OF_ERRORS * (1 - old.mean())) and holds_on_each)
 
 
-def carries_over(new: np.ndarray, old: np.ndarray, tasks: Sequence[TaskRows]) -> bool:
+def carries_over(new: np.ndarray, old: np.ndarray, datasets: np.ndarray) -> bool:
     """Whether a gain can be expected on other domains: it is clear on each of several."""
-    datasets = np.array([task.dataset for task in tasks])
-    parts = [np.flatnonzero(datasets == dataset) for dataset in set(datasets)]
-    return len(parts) > 1 and all(
-        is_clear_gain(new[rows], old[rows], [tasks[row] for row in rows.tolist()]) for rows in parts
-    )
+    parts = [datasets == dataset for dataset in set(datasets)]
+    return len(parts) > 1 and all(is_clear_gain(new[rows], old[rows]) for rows in parts)

@@ -55,6 +55,11 @@ class DataManager:
         self._capacity = BUFFER_BATCHES if spare_memory() > _ROOMY_BYTES else 1
         self._thread.submit(self._feed)
 
+    def buffer(self, name: str) -> Iterator[Batch]:
+        """A worker's batches, without end."""
+        while True:
+            yield self.take(name)
+
     def take(self, name: str) -> Batch:
         """The next batch from a worker's buffer."""
         with self._changed:

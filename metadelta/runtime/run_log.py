@@ -3,12 +3,11 @@
 import copy
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-
-from ..budget.timer import Timer
 
 Report = Callable[[dict[str, Any]], None]
 # The challenge logger's `log`: (images, labels), predictions, loss, whether this is training.
@@ -16,19 +15,23 @@ Log = Callable[[Any, Any, float | None, bool], None]
 
 
 class RunLog:
-    def __init__(self, timer: Timer, report: Report | None = None, log: Log | None = None) -> None:
-        self.timer = timer
-        self._report, self._log = report, log
-        self._lock = threading.RLock()
-        self._record: dict[str, Any] = {"workers": {}, "notes": []}
+    """It only records: nothing in a run is decided from it."""
+
+    def __init__(self, report: Report | None = None, log: Log | None = None) -> None:
+        self._report, self._log, self._lock = report, log, threading.RLock()
+        self._record: dict[str, Any] = {"workers": {}, "notes": [], "seconds": {}}
+        self.phase, self._last_update = "starting", time.monotonic()
 
     def begin(self, phase: str) -> None:
-        self.timer.begin(phase)
-        self.update()
+        with self._lock:
+            self._add_time()
+            self.phase = phase
+            self.update()
 
     def update(self, **facts: Any) -> None:
         with self._lock:
-            self._record.update(facts, phase=self.timer.phase, seconds=self.timer.spent())
+            self._add_time()
+            self._record.update(facts, phase=self.phase)
             if self._report:
                 self._report(copy.deepcopy(self._record))
 
@@ -36,9 +39,6 @@ class RunLog:
         with self._lock:
             self._record["workers"].setdefault(name, {}).update(facts)
             self.update()
-
-    def facts_of(self, worker: str) -> dict[str, Any]:
-        return self._record["workers"][worker]
 
     def note(self, text: str) -> None:
         with self._lock:
@@ -51,3 +51,8 @@ class RunLog:
         if self._log:
             with self._lock:
                 self._log((None, labels), predicted.numpy(), loss, loss is not None)
+
+    def _add_time(self) -> None:
+        seconds, now = self._record["seconds"], time.monotonic()
+        seconds[self.phase] = seconds.get(self.phase, 0) + now - self._last_update
+        self._last_update = now

@@ -1,161 +1,153 @@
 """Seeing one worker through its training, and keeping its best checkpoint."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..config import DecoderConfig
-from ..data.batches import Batch
-from ..data.pool import ValidationSet
-from ..ensemble import is_clear_gain, task_accuracies
+from ..config import WorkerPlan
+from ..data.batches import Batch, Class
+from ..data.pool import draw_sample
 from ..features import Features
 from ..learner import Member
 from ..training.adaptation import nearest_labels
+from ..training.rounds import Rounds, train
 from ..training.whitening import whiten
 from .checkpoints import Checkpoints
-from .run_log import RunLog
+from .validation import Validator
 from .workers.cluster import WorkerLost
 from .workers.supervisor import Supervisor
 
-_LAST_STRETCH = 0.25  # Of the time to train.
-_LR_DECAY_AFTER_DIVERGENCE = 0.3  # For the learning rate, after it has made the loss diverge.
+_LR_DECAY_AFTER_DIVERGENCE = 0.3
 
 
-@dataclass
-class WorkerTrainer:
-    """The best weights so far are always in `member`, so they outlast the worker."""
+@dataclass(frozen=True)
+class MetaTraining:
+    """What the trainers of all the workers share."""
 
-    name: str
-    member: Member
-    whitening_sample: Batch | None
-    batches: int
-    classes: int
-    next_batch: Callable[[str], Batch]
-    validation: ValidationSet
-    decoder: DecoderConfig
-    balanced: bool
-    seconds_to_train: Callable[[], float]
-    checkpoints: Checkpoints
+    classes: list[Class]
+    validator: Validator
     supervisor: Supervisor
-    run_log: RunLog
-    done: int = 0  # Batches so far.
+    checkpoints: Checkpoints
+    seconds_left: Callable[[], float]
 
-    features: Features | None = None  # Of the validation images, by the best weights.
-    _accuracies: np.ndarray | None = None
-    _curve: list[dict[str, object]] = field(default_factory=list)
-    _seconds_to_validate: float = 0
-    _rate_share: float = 1
 
-    def run(self) -> None:
+@dataclass(frozen=True)
+class Best:
+    """A worker's best state so far. The controller holds it, so it outlasts the worker."""
+
+    member: Member
+    batches: int = 0  # It was trained on so many.
+    features: Features | None = None  # Of the validation images.
+    accuracies: np.ndarray | None = None  # On the validation tasks.
+
+
+class WorkerTrainer:
+    """Validates, whitens and trains a worker. After a restart, it carries on from where it was."""
+
+    def __init__(
+        self, name: str, plan: WorkerPlan, best: Best, buffer: Iterator[Batch], shared: MetaTraining
+    ) -> None:
+        self.name, self.best = name, best
+        self.batches, self.done = plan.batches, best.batches
+        self._plan, self._buffer, self._shared = plan, buffer, shared
+        self._settings = replace(best.member.config.training, max_batches=plan.batches)
+        self._seconds_to_validate = 0.0
+
+    def run(self) -> Best:
+        supervisor = self._shared.supervisor
         with suppress(WorkerLost):
-            self.supervisor.attempt(self.name, self._work)
-            self.run_log.worker(self.name, status="trained" if self.done else "frozen")
-        self.supervisor.pool.dismiss(self.name)
+            supervisor.attempt(self.name, self._work)
+            self._log(status="trained" if self.done else "frozen")
+        supervisor.pool.dismiss(self.name)
+        return self.best
+
+    def learn(self, stretch: Sequence[Batch]) -> list[float]:
+        self.done += len(stretch)
+        losses = self._shared.supervisor.pool.train(self.name, stretch, self.batches)
+        if not math.isfinite(sum(losses)):
+            rate = self._settings.learning_rate * _LR_DECAY_AFTER_DIVERGENCE
+            self._settings = replace(self._settings, learning_rate=rate)
+            raise WorkerLost(f"its loss was {sum(losses)} at batch {self.done}")
+        self._last_batch = stretch[-1]
+        return losses
 
     def _work(self) -> None:
-        """After a restart, this carries on from where it was."""
-        if self.features is None:
-            self.run_log.worker(self.name, status="validating")
-            worked = self.supervisor.pool.seconds_worked
+        shared = self._shared
+        if self.best.features is None:
+            self._log(status="validating")
+            worked = shared.supervisor.pool.seconds_worked
             before = worked[self.name]
-            self._validate(loss=None)
+            self._judge(self.best.member, self._validation_features())
             self._seconds_to_validate = worked[self.name] - before
-        if self.whitening_sample and self.features and self.seconds_to_train() > 0:
-            self._try_whitening(self.whitening_sample, self.features)
-        self.whitening_sample = None
-        if self.done < self.batches:
+        if self._plan.whitening_images and shared.seconds_left() > 0:
+            self._try_whitening()
+        self._plan = replace(self._plan, whitening_images=0)
+        if self.done < self._plan.batches:
             self._train()
 
+    def _try_whitening(self) -> None:
+        shared, member = self._shared, self.best.member
+        assert self.best.features
+        seed = shared.supervisor.config.seed
+        sample = draw_sample(shared.classes, self._plan.whitening_images, seed)
+        matrices = self._call("learn_whitening", sample, member.views)
+        self._judge(replace(member, whitening=matrices), whiten(self.best.features, matrices))
+
     def _train(self) -> None:
-        settings = self.member.config.training
-        rate = settings.learning_rate * self._rate_share
-        course = replace(settings, learning_rate=rate, max_batches=self.batches)
-        self.run_log.worker(self.name, status="training")
-        self._call("begin_training", course, self.member.views[0], self.classes, self.done)
-        ends = np.linspace(0, self.batches, min(settings.rounds, self.batches) + 1).round()
-        rounds_without_gain, allowance = 0, self._seconds_left()
-        for end in ends[ends > self.done]:
-            losses = []
-            while self.done < end and (left := self._seconds_left()) > 0:
-                batch = self.next_batch(self.name)
-                losses.append(self._step(batch, time_share_left=left / max(left, allowance)))
-            if not losses:
-                break
-            self._log_batch(batch, losses[-1])
-            rounds_without_gain = (
-                0 if self._validate(float(np.mean(losses))) else rounds_without_gain + 1
+        settings, shared, view = self._settings, self._shared, self.best.member.views[0]
+        self._log(status="training")
+        self._call("begin_training", settings, view, len(shared.classes), self.done)
+        self.batches = self._plan.batches
+
+        def seconds_left() -> float:
+            return shared.seconds_left() - self._seconds_to_validate
+
+        rounds = Rounds(self._end_round, settings.rounds, settings.patience)
+        train(self, self._buffer, seconds_left, rounds)
+        if self.done < self._plan.batches and (self.done >= self.batches or seconds_left() <= 0):
+            shared.supervisor.run_log.note(
+                f"Time ran out for {self.name} after {self.done} batches."
             )
-            if rounds_without_gain == settings.patience:
-                return
-        if self.done < self.batches:
-            self.run_log.note(f"Time ran out for {self.name} after {self.done} batches.")
 
-    def _step(self, batch: Batch, time_share_left: float) -> float:
-        # Near the end of its time, a worker that is behind runs down its schedule by the clock.
-        hurry = max(1e-9, 1 - time_share_left / _LAST_STRETCH)
-        self.done += 1
-        loss = self._call("train", batch, min(self.batches, math.ceil(self.done / hurry)))
-        if not math.isfinite(loss):
-            self._rate_share *= _LR_DECAY_AFTER_DIVERGENCE
-            raise WorkerLost(f"its loss was {loss} at batch {self.done}")
-        return loss
+    def _end_round(self, loss: float) -> bool:
+        batch, member = self._last_batch, self.best.member
+        features = self._call("embed", batch.images, member.views[:1]).flat()
+        guesses = nearest_labels(features, batch.labels)
+        self._shared.supervisor.run_log.predictions(batch.labels, guesses, loss)
+        # A whitening holds only for the weights that it was learnt on.
+        return self._judge(replace(member, whitening=()), self._validation_features(), loss)
 
-    def _seconds_left(self) -> float:
-        return self.seconds_to_train() - self._seconds_to_validate
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        return self.supervisor.pool.call(self.name, method, *arguments)
-
-    def _validate(self, loss: float | None) -> bool:
-        """Return whether the worker's present weights became the best."""
-        features = self._call("embed", self.validation.images, self.member.views)
+    def _validation_features(self) -> Features:
+        features = self._call("embed", self._shared.validator.data.images, self.best.member.views)
         if not features.are_finite():
             raise WorkerLost("its features were not numbers")
-        return self._judge(features, loss)
+        return features
 
-    def _try_whitening(self, sample: Batch, features: Features) -> None:
-        matrices = self._call("learn_whitening", sample, self.member.views)
-        if self._judge(whiten(features, matrices), loss=None):
-            self.member = replace(self.member, whitening=matrices)
-            self.run_log.worker(self.name, whitened=True)
-
-    def _judge(self, features: Features, loss: float | None) -> bool:
-        tasks = self.validation.tasks
-        answers = self._call("decode", features, tasks, self.decoder, self.balanced)
-        accuracies = task_accuracies(answers, tasks)
-        accuracy, kept = float(accuracies.mean()), self._is_better(accuracies)
+    def _judge(self, member: Member, features: Features, loss: float | None = None) -> bool:
+        """Make this member the best, if it is. With a loss, its weights are still in the worker."""
+        validator, before = self._shared.validator, self.best.accuracies
+        accuracies = validator.accuracies(self.name, features)
+        if before is None:
+            kept = True
+        elif member.config.pretrained:
+            kept = validator.is_clear_gain(accuracies, before)
+        else:  # With no pretraining to protect, later weights win unless they are clearly worse.
+            kept = not validator.is_clear_gain(before, accuracies)
         if kept:
             if loss is not None:
-                self._keep(self._call("state"))
-            self.features, self._accuracies = features, accuracies
-            self.run_log.worker(self.name, accuracy=accuracy, checkpoint=self.done)
-        self._curve.append({"batches": self.done, "accuracy": accuracy, "loss": loss, "kept": kept})
-        self.run_log.worker(self.name, curve=self._curve, batches=self.done)
-        self.run_log.predictions(
-            torch.from_numpy(np.concatenate([task.query_labels for task in tasks])),
-            torch.cat([answer.argmax(1) for answer in answers]),
-        )
+                member.encoder.load_state_dict(state := self._call("state"))
+                self._shared.checkpoints.save(self.name, state, self.done)
+            self.best = Best(member, self.done, features, accuracies)
+            self._log(whitened=bool(member.whitening))
+        validator.record(self.name, self.done, accuracies, loss, kept)
         return kept
 
-    def _is_better(self, accuracies: np.ndarray) -> bool:
-        if self._accuracies is None:
-            return True
-        if self.member.config.pretrained:
-            return is_clear_gain(accuracies, self._accuracies, self.validation.tasks)
-        # With no pretraining to protect, later weights win unless they are clearly worse.
-        return not is_clear_gain(self._accuracies, accuracies, self.validation.tasks)
+    def _call(self, method: str, *arguments: object) -> Any:
+        return self._shared.supervisor.pool.call(self.name, method, *arguments)
 
-    def _keep(self, state: dict[str, torch.Tensor]) -> None:
-        self.member.encoder.load_state_dict(state)
-        self.member = replace(self.member, whitening=())  # It was learnt for the old weights.
-        self.run_log.worker(self.name, whitened=False)
-        self.checkpoints.save(self.name, state, self.done)
-
-    def _log_batch(self, batch: Batch, loss: float) -> None:
-        features = self._call("embed", batch.images, self.member.views[:1])
-        self.run_log.predictions(batch.labels, nearest_labels(features.flat(), batch.labels), loss)
+    def _log(self, **facts: object) -> None:
+        self._shared.supervisor.run_log.worker(self.name, **facts)

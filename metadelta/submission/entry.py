@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..budget.timer import Timer
@@ -19,6 +20,7 @@ from ..runtime.meta_tester import MetaTester
 from ..runtime.run_log import Log, Report, RunLog
 from ..runtime.workers.cluster import Cluster, LocalCluster
 from ..runtime.workers.remote import remote_engines
+from ..system.devices import compute_threads
 from .origin import find_setting, first_encoder, own_config
 
 RESOLVED_CONFIG = "config.yaml"
@@ -43,27 +45,30 @@ class Entry:
         log: Log | None = None,
     ) -> "Entry":
         """Train, unless the options name a saved `learner`; on a `ray` cluster if they name one."""
+        torch.set_num_threads(compute_threads())  # A harness gives its submission the machine.
         setting = find_setting(context)
-        config, workload, context = setting.config, setting.workload, setting.context
-        run_log = RunLog(Timer(workload.deadline), report, log)
+        config, timer, context = setting.config, Timer(setting.deadline), setting.context
+        run_log = RunLog(report, log)
         cluster = _cluster(config, context.options.get("ray"))
         earlier = Path(context.resume_from) if context.resume_from else None
         if earlier and not (earlier / MANIFEST).exists():
             earlier = None
         if folder := earlier or context.options.get("learner"):
             learner = _load(Path(folder), config)
+            if not (earlier or context.options.get("keep_decoder")):
+                learner = replace(learner, decoder=config.decoder)
             workers = {name: member.config for name, member in learner.members.items()}
             config = replace(config, workers=workers, decoder=learner.decoder, plan=None)
         else:
             kept = Checkpoints(checkpoints, run_log, resume=bool(context.resume_from))
-            controller = Controller(config, workload, cluster, run_log, kept, first_encoder)
+            controller = Controller(config, context, timer, cluster, run_log, kept, first_encoder)
             learner, config = controller.meta_train(source)
         if cluster.remote:
             run_log.begin("spreading the learner")
-            engines = remote_engines(cluster, learner.members, config, run_log)
+            engines = remote_engines(cluster, learner.members, config, timer, run_log)
             learner = learner.on(config.devices, config.precision, config.cache_megabytes, engines)
         run_log.begin("meta-testing")
-        entry = cls(learner, config, MetaTester(learner, workload, run_log))
+        entry = cls(learner, config, MetaTester(learner, context, timer, run_log))
         entry._saved_in = earlier
         return entry
 

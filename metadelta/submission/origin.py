@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..budget.timer import Workload
+from ..budget.allowances import FOREIGN_HARNESS_SECONDS
 from ..config import Config, WorkerConfig, load_config
 from ..config.schema import parse
 from ..data.protocols import PROTOCOLS
@@ -19,7 +19,6 @@ BUNDLE_TEST_SIZE = "test_size.json"
 BUNDLE_WEIGHTS = "bundled_weights/"
 BUNDLE_PACKAGE = "_bundled_metadelta"  # Private, so that an installed copy cannot shadow it.
 
-_CLOSING_SECONDS = 5.0
 # A bundle has its own copy of this package, next to its config.
 _BUNDLE = Path(__file__).resolve().parents[2] if __name__.startswith(BUNDLE_PACKAGE) else None
 
@@ -32,19 +31,6 @@ class Setting:
     context: RunContext
     deadline: float
 
-    @property
-    def workload(self) -> Workload:
-        context, test = self.context, self.context.test
-        return Workload(
-            self.deadline,
-            test.tasks,
-            test.distinct_images,
-            test.task_images,
-            context.image_size,
-            PROTOCOLS[context.protocol].shape,
-            context.balanced_queries,
-        )
-
 
 def own_config() -> Config:
     return load_config(file=_BUNDLE / BUNDLE_CONFIG if _BUNDLE else None)
@@ -53,7 +39,7 @@ def own_config() -> Config:
 def find_setting(context: RunContext | None) -> Setting:
     given = context.options.get("config") if context else None
     config = parse(Config, given, "The config") if given else own_config()
-    deadline = process_start_time() + config.time_budget - _CLOSING_SECONDS
+    deadline = process_start_time() + config.time_budget - FOREIGN_HARNESS_SECONDS
     if context and context.deadline:
         # A rehearsal must not give a bundle more time than it will take in the challenge.
         deadline = context.deadline if given else min(deadline, context.deadline)

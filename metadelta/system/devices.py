@@ -22,6 +22,20 @@ def compute_threads(sharers: int = 1) -> int:
     return max(1, min(torch.get_num_threads(), usable_cores() // sharers))
 
 
+@contextmanager
+def thread_limit(count: int) -> Iterator[None]:
+    """Compute on at most so many threads for a while, and then on as many as before."""
+    before = torch.get_num_threads()
+    if before <= count:  # Setting the count, even to itself, empties oneDNN's caches.
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 @cache
 def reuse_freed_memory() -> None:
     """Left alone, glibc returns each layer's output to the kernel and faults it in again, which

@@ -14,10 +14,11 @@ from ..encoders import Encoder, FrozenEncoder
 from ..errors import MetaDeltaError
 from .growth import grow
 from .loop import Trainer
+from .rounds import Rounds
 
 _NORMALISATIONS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
-_STEPS_A_CHECK = 10
-_MOST_CHECKED = 1000
+_STEPS_PER_CHECK = 10
+_MAX_CHECKED = 1000
 
 
 @torch.enable_grad()
@@ -69,17 +70,19 @@ def adapt(
     if encoder.inputs or not settings.augmentation:  # Repeats would be exact copies.
         each = min(each, max(2, shots))
     batches = draw_batches(classes, max(2, settings.images // each), each, seed=[0])
-    checked, best, best_at = support[:: math.ceil(len(support.labels) / _MOST_CHECKED)], -1.0, 0
-    for _ in trainer.steps(batches, end - time.monotonic()):
-        if settings.patience and trainer.done % _STEPS_A_CHECK == 0:
-            features = FrozenEncoder(adapted, device, precision)(checked.images, (view,)).flat()
-            accuracy = float(
-                (nearest_labels(features, checked.labels) == checked.labels).double().mean()
-            )
-            if accuracy > best:
-                best, best_at = accuracy, trainer.done
-            elif trainer.done - best_at >= settings.patience:
-                break
+    checked, history = support[:: math.ceil(len(support.labels) / _MAX_CHECKED)], [-1.0]
+
+    def validate(loss: float) -> bool:
+        features = FrozenEncoder(adapted, device, precision)(checked.images, (view,)).flat()
+        right = nearest_labels(features, checked.labels) == checked.labels
+        history.append(float(right.double().mean()))
+        return history[-1] > max(history[:-1])
+
+    rounds = None
+    if settings.patience:
+        patience = math.ceil(settings.patience / _STEPS_PER_CHECK)
+        rounds = Rounds(validate, patience=patience, max_batches=_STEPS_PER_CHECK)
+    trainer.run(batches, end - time.monotonic(), rounds)
     adapted.zero_grad()
     return adapted.eval()
 

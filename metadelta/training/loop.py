@@ -19,14 +19,15 @@ from ..encoders.weights import group, grouped
 from ..system.devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
 from .augment import augment
 from .objectives import OBJECTIVES, Objective
+from .rounds import Rounds, train
 
-_FEWEST_STEPS = 200
+_MIN_STEPS = 200
 _WARM_UP_SHARE = 0.1
 _DROPS, _DROP_FACTOR = (0.3, 0.6, 0.8), 0.2  # Epochs 60, 120 and 160 of 200.
 
 
 class Trainer:
-    """Trains an encoder in place, a batch a call, over a schedule of `batches` batches.
+    """Trains an encoder in place, over a schedule of `batches` batches.
 
     Only `modules` learn; by default they are the stages that the settings name. Pretrained layers
     should not `update_statistics`: on unfamiliar images, new batch-norm statistics wreck their
@@ -54,7 +55,7 @@ class Trainer:
             precision = "float32"
         self._settings, self._view = settings, view
         self.batches, self.done = batches, 0
-        self._accumulate = max(1, min(settings.accumulate, batches // _FEWEST_STEPS))
+        self._accumulate = max(1, min(settings.accumulate, batches // _MIN_STEPS))
         self._device, self._dtype = device, number_type(device, precision)
         self._random = torch.Generator().manual_seed(seed)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
@@ -78,32 +79,16 @@ class Trainer:
         self._rates = (settings.learning_rate, settings.head_learning_rate)
         self._optimiser = _optimiser([{"params": weights}, {"params": heads}], settings)
 
-    def step(self, batch: Batch) -> float:
-        """Learn from one batch of uint8 images, and return its loss."""
-        images = to_floats(upload(batch.images, self._device))
-        if self._settings.augmentation:
-            images = augment(images, self._settings.augmentation, self._random)
-        images, targets = self.objective.prepare(
-            images, batch.labels.to(self._device), self._random
-        )
-        images = channels_last(images)
-        loss = self._chunk.run(partial(self._backward, images, targets), len(images))
-        self.done += 1
-        if self.done % self._accumulate == 0:
-            self._update()
-        return loss
+    def learn(self, stretch: Sequence[Batch]) -> list[float]:
+        """Take a step on each batch of uint8 images, and return their losses."""
+        return torch.stack([self._step(batch) for batch in stretch]).tolist()
 
-    def steps(self, batches: Iterator[Batch], seconds: float = math.inf) -> Iterator[float]:
-        """Yield each step's loss. If time is short the schedule shrinks, so as to finish."""
-        start, first, planned = time.monotonic(), self.done, self.batches
-        while self.done < self.batches:
-            yield self.step(next(batches))
-            affordable = (self.done - first) * seconds / (time.monotonic() - start)
-            self.batches = int(min(planned, first + affordable))
-
-    def run(self, batches: Iterator[Batch], seconds: float = math.inf) -> None:
-        for _ in self.steps(batches, seconds):
-            pass
+    def run(
+        self, batches: Iterator[Batch], seconds: float = math.inf, rounds: Rounds | None = None
+    ) -> None:
+        """Run the whole schedule, or one that is shrunk to end within `seconds`."""
+        end = time.monotonic() + seconds
+        train(self, batches, lambda: end - time.monotonic(), rounds)
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to carry on from this step."""
@@ -135,7 +120,19 @@ class Trainer:
         self.done = int(state["progress/done"])
         self._random.set_state(state["progress/random"])
 
-    def _backward(self, images: Tensor, targets: Tensor, chunk_size: int) -> float:
+    def _step(self, batch: Batch) -> Tensor:
+        images = to_floats(upload(batch.images, self._device))
+        if self._settings.augmentation:
+            images = augment(images, self._settings.augmentation, self._random)
+        labels = upload(batch.labels, self._device)
+        images, targets = self.objective.prepare(images, labels, self._random)
+        loss = self._chunk.run(partial(self._backward, channels_last(images), targets), len(images))
+        self.done += 1
+        if self.done % self._accumulate == 0:
+            self._update()
+        return loss
+
+    def _backward(self, images: Tensor, targets: Tensor, chunk_size: int) -> Tensor:
         total = torch.zeros((), device=self._device)
         try:
             for chunk, wanted in zip(
@@ -149,7 +146,7 @@ class Trainer:
         except (RuntimeError, MemoryError):
             self._optimiser.zero_grad()  # A retry must not count part of this batch twice.
             raise
-        return total.item()
+        return total
 
     def _update(self) -> None:
         factor = rate_factor(self._settings.schedule, (self.done - 0.5) / self.batches)

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metadelta.budget.planner import Planner
-from metadelta.budget.timer import Workload
+from metadelta.budget.costs import Workload
+from metadelta.budget.estimate import Budget
+from metadelta.budget.planner import make_plan
 from metadelta.config import load_config
-from metadelta.data.protocols import PROTOCOLS
 from metadelta.errors import MetaDeltaError
 
 CONFIG = load_config()
@@ -28,22 +28,25 @@ class KnownCosts:
     def adaptation(self, worker, view):
         return 1000 * self.embedding(worker, view)
 
+    def of(self, work, worker, view):
+        return getattr(self, work)(worker, view)
+
     def task(self):
         return 0.05
 
 
 def plan(seconds, image_size=128, gpus=1, slowness=1, held_out=2000, workers=None, costs=None):
     workers = workers or CONFIG.active_workers(image_size)
-    return Planner(
+    budget = Budget(
+        lambda: seconds,
         workers,
-        places={name: str(index % gpus) for index, name in enumerate(workers)},
-        engines=gpus,
-        workload=Workload(0, 700, 5000, 300, image_size, PROTOCOLS["cross-domain"].shape, True),
-        validation=CONFIG.validation,
+        Workload(5000, image_size, tasks=700, task_images=300),
+        costs or KnownCosts(slowness),
+        devices=gpus,
+        slots={name: str(index % gpus) for index, name in enumerate(workers)},
         split=SimpleNamespace(validation_images=held_out, training_images=3000, one_domain=False),
-        costs=costs or KnownCosts(slowness),
-        seconds_left=lambda: seconds,
-    ).plan()
+    )
+    return make_plan(budget)
 
 
 def seconds_of(plan, costs):

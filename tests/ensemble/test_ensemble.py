@@ -84,4 +84,4 @@ def test_for_other_domains_a_favourite_must_win_on_several(datasets, expected):
 )
 def test_what_counts_as_a_clear_gain(gains, clear):
     old = np.full(40, 0.8)
-    assert is_clear_gain(old + np.resize(gains, 40), old, tasks(40, datasets=2)) is clear
+    assert is_clear_gain(old + np.resize(gains, 40), old, np.arange(40) % 2) is clear

@@ -7,9 +7,9 @@ from metadelta.data.batches import Batch
 from metadelta.decoders import DECODERS
 from metadelta.encoders import FrozenEncoder, build_encoder
 from metadelta.features import Features
+from metadelta.learner.pretraining import Pretraining, pretrain
 from metadelta.training.growth import grow
 from metadelta.training.loop import Trainer
-from metadelta.training.pretrain.job import Pretraining, pretrain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -41,7 +41,7 @@ def test_mixed_precision_training_lowers_the_loss(objective, precision):
         precision=precision,
         seed=0,
     )
-    losses = [loop.step(Batch(IMAGES, torch.arange(4).repeat(2))) for _ in range(60)]
+    losses = [loop.learn([Batch(IMAGES, torch.arange(4).repeat(2))])[0] for _ in range(60)]
     assert sum(losses[-10:]) < sum(losses[:10])
 
 

@@ -8,12 +8,8 @@ import psutil
 import pytest
 import torch
 
-from metadelta.budget.deadline_guard import DeadlineGuard
-from metadelta.config import View, WorkerConfig
 from metadelta.data.pool import LabelledImages
-from metadelta.ensemble import Ensemble
 from metadelta.errors import MetaDeltaError
-from metadelta.learner import Member
 from metadelta.runtime.data_manager import BUFFER_BATCHES, DataManager
 from metadelta.runtime.workers.cluster import LocalCluster, WorkerLost
 from metadelta.runtime.workers.pool import WorkerPool
@@ -71,7 +67,7 @@ def test_workers_are_dealt_round_robin_and_take_turns(monkeypatch, gpus, expecte
         for step in ("start", "join"):
             for caller in callers:
                 getattr(caller, step)()
-        assert [place.device for place in pool.places.values()] == expected
+        assert [place.device for place in pool.slots.values()] == expected
     assert set(most.values()) == {1}
     assert sum(place.threads for place in most) <= max(usable_cores(), gpus)
 
@@ -92,49 +88,3 @@ def test_workers_that_die_or_hang_are_dismissed():
         with pytest.raises(WorkerLost, match="no answer in 1 s"):
             pool.call("hung", "embed", bytes(10_000_000))  # More than the pipe holds.
         assert pool.names == [] and not hung.is_running()
-
-
-@pytest.mark.parametrize(
-    ("slowness", "sizes", "hurries"),
-    [
-        (1, {"cheap": 16, "dear": 32}, False),
-        (1.6, {"cheap": 16, "dear": 16}, False),
-        (3, {"cheap": 16}, False),
-        (8, {"cheap": 16}, True),
-        (20, {"cheap": 16, "dear": 16}, True),  # Time is up before an encoder can go.
-    ],
-)
-def test_no_more_is_given_up_than_the_budget_needs(slowness, sizes, hurries):
-    """100 tasks of 10 new images are planned to take 110 s of 125. The first is slow to start."""
-    clock, levels = SimpleNamespace(left=125.0), ((View(16),), (View(32),))
-    embedder = SimpleNamespace(
-        images_embedded=Counter(),
-        seconds=Counter(),
-        forget=lambda _: None,
-        has_overflowed=lambda _: False,
-    )
-    members = {
-        name: Member(WorkerConfig(name, levels=levels), None, views)
-        for name, views in zip(["cheap", "dear"], levels, strict=True)
-    }
-    learner = SimpleNamespace(
-        embedder=embedder, members=members, ensemble=Ensemble("fusion", {"cheap": 1, "dear": 1})
-    )
-    run_log = SimpleNamespace(timer=SimpleNamespace(left=lambda: clock.left), note=lambda _: None)
-    pace, hurried = (
-        DeadlineGuard(learner, SimpleNamespace(tasks=100, distinct_images=1000), run_log),
-        False,
-    )
-    clock.left -= 5
-    for task in range(100):
-        clock.left -= 0.1
-        hurried |= (hurry := pace.must_hurry())
-        for name in [] if hurry else learner.ensemble.shares:
-            seconds = {"cheap": 0.1, "dear": 0.45}[name] * members[name].views[0].size / 16
-            seconds *= slowness if task >= 50 else 1
-            embedder.images_embedded[name] += 10
-            embedder.seconds[name] += seconds
-            clock.left -= seconds
-        pace.task_done(hurry)
-    assert clock.left > 0 and hurried == hurries
-    assert {name: members[name].views[0].size for name in learner.ensemble.shares} == sizes

@@ -14,8 +14,8 @@ from metadelta.data.io import chunks
 from metadelta.encoders import build_encoder
 from metadelta.encoders.small import SMALL_NETWORKS
 from metadelta.encoders.weights import load_weights, save_weights
+from metadelta.learner.pretraining import Pretraining, pretrain
 from metadelta.training.loop import Trainer, rate_factor
-from metadelta.training.pretrain.job import Pretraining, pretrain
 from metadelta.training.pretrain.recipes import RECIPES
 
 DIGITS = SAMPLE / "DIGITS"
@@ -56,11 +56,11 @@ def test_a_restored_trainer_takes_the_same_steps(recipe, tmp_path):
     images = torch.randint(256, (8, 3, 16, 16), generator=torch.Generator().manual_seed(0))
     batch, first, second = Batch(images.byte(), torch.arange(8) % 2), trainer(), trainer()
     for _ in range(3):
-        first.step(batch)
+        first.learn([batch])[0]
     save_weights(first.state(), tmp_path / "state")
     second.restore(load_weights(tmp_path / "state"))
-    assert [second.step(batch) for _ in range(3)] == pytest.approx(
-        [first.step(batch) for _ in range(3)]
+    assert [second.learn([batch])[0] for _ in range(3)] == pytest.approx(
+        [first.learn([batch])[0] for _ in range(3)]
     )
 
 

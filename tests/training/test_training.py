@@ -110,7 +110,7 @@ def test_only_the_chosen_stages_train(name, stages, trained):
     encoder = untrained(name)
     loop = trainer(encoder, stages=stages)
     for _ in range(2):
-        loop.step(Batch(noise(4), torch.arange(4)))
+        loop.learn([Batch(noise(4), torch.arange(4))])[0]
     keys = [key.removeprefix("network.model.") for key in changed(untrained(name), encoder)]
     assert {
         next((part for part in trained if key.startswith(part)), key) for key in keys
@@ -121,7 +121,7 @@ def test_only_the_chosen_stages_train(name, stages, trained):
 def test_training_fits_a_batch(objective):
     loop = trainer(untrained("conv4"), objective=objective, stages=None, learning_rate=1e-3)
     batch = Batch(noise(8), torch.arange(4).repeat(2))
-    losses = [loop.step(batch) for _ in range(25)]
+    losses = [loop.learn([batch])[0] for _ in range(25)]
     assert losses[-1] < losses[0] / 3
 
 
@@ -152,7 +152,7 @@ def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else():
 
         encoder.register_forward_pre_hook(allocate)
         loop = trainer(encoder)
-        return [loop.step(Batch(noise(4), torch.arange(4))) for _ in range(3)], max(sizes)
+        return [loop.learn([Batch(noise(4), torch.arange(4))])[0] for _ in range(3)], max(sizes)
 
     (roomy, whole), (tight, part) = train(99), train(5)
     assert (whole, part) == (16, 4)

@@ -7,6 +7,7 @@ from functools import partial
 
 from torch import Tensor
 
+from ...budget.timer import Timer
 from ...config import Config
 from ...features import Features
 from ...learner import Member
@@ -20,11 +21,11 @@ _PATIENCE_SECONDS = 180
 
 
 def remote_engines(
-    cluster: Cluster, members: Mapping[str, Member], config: Config, run_log: RunLog
+    cluster: Cluster, members: Mapping[str, Member], config: Config, timer: Timer, run_log: RunLog
 ) -> list[Engine]:
     """The share of a place that is lost goes to another; with none left, to this machine."""
     places = [place.name for place in cluster.places()]
-    pool = WorkerPool(cluster, places, lambda: min(_PATIENCE_SECONDS, run_log.timer.left()))
+    pool = WorkerPool(cluster, places, lambda: min(_PATIENCE_SECONDS, timer.left()))
     here = local_engine(first_device(config.devices), config.precision)
     parts = {name: (m.config, m.encoder.state_dict(), m.views) for name, m in members.items()}
 
@@ -36,7 +37,7 @@ def remote_engines(
             raise
 
     def start(place: str) -> None:
-        where = pool.places[place]
+        where = pool.slots[place]
         with suppress(WorkerLost):
             call(place, "open_engine", parts, config.precision, where.device, where.threads)
 

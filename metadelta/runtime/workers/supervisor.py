@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 WORKER_BYTES = 600 * 2**20  # The libraries, and a small encoder at work.
 
-_MOST_RESTARTS = 2
+_MAX_RESTARTS = 2
 _USUAL_START_SECONDS = 3  # Until one has been timed.
 _START_UPS_IN_HAND = 2  # A restart must leave as long again for work.
 
@@ -36,6 +36,7 @@ class Supervisor:
     encoders: Mapping[str, Encoder]
 
     has_had_losses: bool = False
+    lost: set[str] = field(default_factory=set)  # These are not restarted again.
     _restarts: Counter[str] = field(default_factory=Counter)
     _open: set[str] = field(default_factory=set)
 
@@ -71,10 +72,10 @@ class Supervisor:
         return result
 
     def _restart(self, name: str, loss: WorkerLost) -> None:
-        if self._restarts[name] == _MOST_RESTARTS:
-            obstacle = f"{_MOST_RESTARTS} restarts did not help"
-        elif self.pool.patience() < _START_UPS_IN_HAND * (
-            self.pool.seconds_to_start or _USUAL_START_SECONDS
+        if self._restarts[name] == _MAX_RESTARTS:
+            obstacle = f"{_MAX_RESTARTS} restarts did not help"
+        elif self.pool.patience() < _START_UPS_IN_HAND * min(
+            self.pool.seconds_to_start, default=_USUAL_START_SECONDS
         ):
             obstacle = "there is no time to restart it"
         elif not self.pool.remote and spare_memory() < WORKER_BYTES:
@@ -83,9 +84,10 @@ class Supervisor:
             obstacle = ""
         outcome = f"is left out, as {obstacle}" if obstacle else "restarts from its best weights"
         self.run_log.note(
-            f"Worker {name} was lost while {self.run_log.timer.phase}: {loss}\n{name} {outcome}."
+            f"Worker {name} was lost while {self.run_log.phase}: {loss}\n{name} {outcome}."
         )
         if obstacle:
+            self.lost.add(name)
             self.run_log.worker(name, status="lost")
             return
         self._restarts[name] += 1

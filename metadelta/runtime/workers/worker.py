@@ -94,16 +94,16 @@ class Worker:
         self._trainer = self._new_trainer(self._encoder, settings, view, classes)
         self._trainer.done = done
 
-    def train(self, batch: Batch, batches: int) -> float:
+    def train(self, stretch: list[Batch], batches: int) -> list[float]:
         """`batches` is the length of the schedule, which shrinks if time runs short."""
         self._frozen, self._trainer.batches = None, batches
-        return self._trainer.step(batch)
+        return self._trainer.learn(stretch)
 
-    def time_embedding(self, image_size: int, view: View) -> tuple[float, Features]:
-        """Return the seconds an image, and one image's features."""
+    def time_embedding(self, image_size: int, view: View) -> tuple[float, list[int]]:
+        """Return the seconds an image, and the widths of its feature blocks."""
         sample = self.embed(noise(1, image_size), (view,))
         assert self._frozen
-        return time_embedding(self._frozen, image_size, view), sample
+        return time_embedding(self._frozen, image_size, view), sample.widths
 
     def time_training(self, image_size: int, view: View) -> float:
         """Return the seconds a batch."""
@@ -111,8 +111,8 @@ class Worker:
         labels = torch.arange(settings.classes).repeat_interleave(settings.images)
         batch = Batch(noise(len(labels), image_size), labels)
         trainer = self._new_trainer(copy.deepcopy(self._encoder), settings, view, settings.classes)
-        trainer.step(batch)
-        return seconds(lambda: trainer.step(batch))
+        trainer.learn([batch])
+        return seconds(lambda: trainer.learn([batch]))
 
     def time_adaptation(self, image_size: int, view: View) -> float:
         """Return the seconds a task."""

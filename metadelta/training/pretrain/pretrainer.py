@@ -1,6 +1,7 @@
 """One encoder's training: rounds of the shared loop, each ending in a measurement."""
 
 import copy
+import hashlib
 import json
 import math
 import time
@@ -14,28 +15,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...budget.timer import Timer
-from ...budget.timing import seconds
-from ...config import DecoderConfig, Precision, Training, WorkerConfig
+from ...config import Precision, Training, WorkerConfig
 from ...config.schema import plain
 from ...data.batches import Batch, draw_batches, shuffled_batches
 from ...data.datasets import group_rows
 from ...decoders.prototypes import class_means, membership
-from ...encoders import FrozenEncoder, build_encoder
-from ...encoders.encoder import PRETRAINED_MEMBER
+from ...encoders import Encoder, FrozenEncoder, build_encoder
 from ...encoders.vectors import learn_scales
 from ...encoders.weights import group, grouped, load_metadata, load_weights, save_weights
 from ...errors import MetaDeltaError
-from ...learner import Learner, Member
 from ..loop import Trainer
 from ..objectives import ClassesAndRotation
+from ..rounds import Rounds
 
-_FEWEST_ROUNDS = 8  # For a curve worth looking at.
-_LONGEST_ROUND_SECONDS = 120  # The most that a crash can lose.
+_MIN_ROUNDS = 8  # Fewer points make no curve.
+_MAX_ROUND_SECONDS = 120  # A crash loses at most one round.
 _ROUND_IMAGES = 500  # Validation images for a point of the curve. The last point takes them all.
-_PROTOTYPE_IMAGES = 10  # A class.
+_PROTOTYPE_IMAGES_PER_CLASS = 10
 _IMAGES_AT_ONCE = 256
-_MARGIN = 1.15
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Pretrainer:
     examples: Batch
     validation: Batch
     epochs: float
-    timer: Timer
+    seconds: float
     device: torch.device
     precision: Precision = "auto"
     seed: int = 0
@@ -69,13 +66,13 @@ class Pretrainer:
         if self.worker.inputs:
             learn_scales(self._encoder, self.examples.images)
         size = min(self.training.classes * self.training.images, len(self.examples.labels))
-        self._batches_an_epoch = len(self.examples.labels) / size
+        self._batches_per_epoch = len(self.examples.labels) / size
         self._trainer = Trainer(
             self._encoder,
             self.training,
             view=self.worker.levels[0][0],
             classes=int(self.examples.labels.max()) + 1,
-            batches=math.ceil(self.epochs * self._batches_an_epoch),
+            batches=math.ceil(self.epochs * self._batches_per_epoch),
             device=self.device,
             precision=self.precision,
             seed=self.seed,
@@ -85,31 +82,25 @@ class Pretrainer:
         if self.checkpoint and self.checkpoint.exists():
             self._resume(self.checkpoint)
 
-    def run(self, observe: Callable[[Point], None] = lambda _: None) -> Learner:
-        """Train, and return the encoder as a learner of one member."""
-        trainer, losses, round_start = self._trainer, [], time.monotonic()
-        allowance = self.timer.left() - self._closing_seconds()
-        if allowance <= 0:
-            raise MetaDeltaError(
-                f"The time budget is too small. Add {10 - allowance:.0f} s or more."
-            )
-        for loss in trainer.steps(self._batches(), allowance):
-            if not math.isfinite(loss):
-                raise MetaDeltaError(f"The loss became {loss}. Try the recipe one_cycle.")
-            losses.append(loss)
-            is_full = len(losses) >= min(self._batches_an_epoch, trainer.batches / _FEWEST_ROUNDS)
-            if is_full or time.monotonic() - round_start > _LONGEST_ROUND_SECONDS:
-                observe(self._end_round(float(np.mean(losses))))
-                losses, round_start = [], time.monotonic()
-                if self._rounds_since_best() == self.training.patience:
-                    break
+    def run(self, observe: Callable[[Point], None] = lambda _: None) -> Encoder:
+        """Train, and return the encoder. `observe` gets each round's point of the curve."""
+        seconds = self.seconds - self._closing_seconds()
+        if seconds <= 0:
+            raise MetaDeltaError(f"The time budget is too small. Add {10 - seconds:.0f} s or more.")
+
+        def validate(loss: float) -> bool:
+            is_best = self._end_round(loss)
+            observe(self.curve[-1])
+            return is_best
+
+        patience, epoch = self.training.patience, self._batches_per_epoch
+        rounds = Rounds(validate, _MIN_ROUNDS, patience, epoch, _MAX_ROUND_SECONDS)
+        self._trainer.run(self._batches(), seconds, rounds)
         if self._best:
-            trainer.restore(self._best)
-        last_loss = float(np.mean(losses)) if losses else self.curve[-1].loss
-        self.curve.append(self._measure(self.validation, last_loss))
+            self._trainer.restore(self._best)
+        self.curve.append(self._measure(self.validation, self.curve[-1].loss if self.curve else 0))
         self._encoder.zero_grad()
-        member = Member(self.worker, self._encoder.eval().cpu(), self.worker.levels[0])
-        return Learner.fused({PRETRAINED_MEMBER: member}, DecoderConfig())
+        return self._encoder.eval().cpu()
 
     def _batches(self) -> Iterator[Batch]:
         ways, each, seed = self.training.classes, self.training.images, [self.seed, len(self.curve)]
@@ -119,31 +110,35 @@ class Pretrainer:
         return draw_batches(classes, ways, max(each, ways * each // len(classes)), seed)
 
     def _closing_seconds(self) -> float:
-        """For the last round's measurement, and the one on all the validation images."""
-        if math.isinf(self.timer.left()):
+        """The time for the last round's measurement, and the one on all the validation images."""
+        if math.isinf(self.seconds):
             return 0
         few, embed = self._sample.images[:_IMAGES_AT_ONCE], self._embedder()
-        images = len(self.validation.labels) + len(self._sample.labels)
+        images = len(self.validation.labels) + len(self._sample.labels) + len(few)
         if not isinstance(self._trainer.objective, ClassesAndRotation):
             images += 2 * len(self._prototype_examples.labels)
-        return seconds(lambda: embed(few)) / len(few) * images * _MARGIN + 1
+        # This first call also pays for warming up, which is margin enough.
+        start = time.monotonic()
+        embed(few)
+        return (time.monotonic() - start) / len(few) * images + 1
 
-    def _end_round(self, loss: float) -> Point:
-        self.curve.append(self._measure(self._sample, loss))
-        if self.training.patience and not self._rounds_since_best():
+    def _end_round(self, loss: float) -> bool:
+        if not math.isfinite(loss):
+            raise MetaDeltaError(f"The loss became {loss}. Try the recipe one_cycle.")
+        point = self._measure(self._sample, loss)
+        is_best = all(point.top1 > earlier.top1 for earlier in self.curve)
+        self.curve.append(point)
+        if self.training.patience and is_best:
             self._best = copy.deepcopy(self._trainer.state())
         if self.checkpoint:
-            facts = {"course": self._identity(), "curve": json.dumps(list(map(asdict, self.curve)))}
+            facts = {"course": self._identity, "curve": json.dumps(list(map(asdict, self.curve)))}
             states = grouped({"now": self._trainer.state(), "best": self._best})
             save_weights(states, self.checkpoint, facts)
-        return self.curve[-1]
-
-    def _rounds_since_best(self) -> int:
-        return len(self.curve) - 1 - int(np.argmax([point.top1 for point in self.curve]))
+        return is_best
 
     def _resume(self, checkpoint: Path) -> None:
         facts, states = load_metadata(checkpoint), load_weights(checkpoint)
-        if facts.get("course") != self._identity():
+        if facts.get("course") != self._identity:
             raise MetaDeltaError(
                 f"{checkpoint} is from other data or settings. Repeat the first command's."
             )
@@ -151,8 +146,14 @@ class Pretrainer:
         self._best = group(states, "best")
         self.curve = [Point(**point) for point in json.loads(facts["curve"])]
 
+    @cached_property
     def _identity(self) -> str:
-        data = [*self.examples.images.shape, *self.examples.labels.bincount().tolist()]
+        """All that must stay the same for a checkpoint to count. The data count by content."""
+        digest = hashlib.sha256()
+        for tensor in (*vars(self.examples).values(), *vars(self.validation).values()):
+            for part in tensor.split(_IMAGES_AT_ONCE):
+                digest.update(part.cpu().contiguous().numpy())
+        data = [digest.hexdigest(), self.seed]
         return json.dumps([self.worker.encoder, plain(self.training), self.epochs, data])
 
     @torch.no_grad()
@@ -172,14 +173,14 @@ class Pretrainer:
             ]
         )
         hits = (guesses == validation.labels.cpu()[:, None]).double()
-        epochs = self._trainer.done / self._batches_an_epoch
+        epochs = self._trainer.done / self._batches_per_epoch
         return Point(epochs, loss, float(hits[:, 0].mean()), float(hits.sum(1).mean()))
 
     @cached_property
     def _prototype_examples(self) -> Batch:
         by_class = group_rows(self.examples.labels.cpu().numpy())
         return self.examples[
-            torch.from_numpy(np.concatenate([r[:_PROTOTYPE_IMAGES] for r in by_class]))
+            torch.from_numpy(np.concatenate([r[:_PROTOTYPE_IMAGES_PER_CLASS] for r in by_class]))
         ]
 
     def _embedder(self) -> Callable[[Tensor], Tensor]:

@@ -1,6 +1,7 @@
 """`pretrain`: from files of labelled examples to a folder that holds an encoder."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,26 +9,26 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...budget.timer import Timer
-from ...config import Augmentation
-from ...data.convert import require_free
-from ...data.io.chunks import vector_length
-from ...data.io.images import Picture
-from ...data.sources import read_source
-from ...errors import MetaDeltaError
-from ...learner import save_learner
-from ...learner.storage import MANIFEST
-from ...system.devices import compute_threads, first_device
-from ...system.files import remove_scratch_files, write_json
-from .data import decode, resident
-from .pretrainer import Point, Pretrainer
-from .recipes import find_recipe, worker_for
+from ..config import Augmentation, DecoderConfig, WorkerConfig
+from ..data.convert import require_free
+from ..data.io.chunks import vector_length
+from ..data.io.images import Picture
+from ..data.sources import read_source
+from ..encoders.encoder import PRETRAINED_MEMBER, Encoder
+from ..errors import MetaDeltaError
+from ..system.devices import first_device
+from ..system.files import remove_scratch_files, write_json
+from ..training.pretrain.data import decode, resident
+from ..training.pretrain.pretrainer import Point, Pretrainer
+from ..training.pretrain.recipes import find_recipe, worker_for
+from .learner import Learner
+from .member import Member
+from .storage import MANIFEST, save_learner
 
 CURVE = "curve.json"
 CHECKPOINT = "checkpoint.safetensors"
 
 _HELD_OUT_EVERY = 10
-_SAVING_SECONDS = 4
 
 Examples = list[tuple[Picture, str]]
 
@@ -44,7 +45,7 @@ class Pretraining:
     patience: int | None = None
     image_size: int = 32
     flip: bool = True
-    deadline: float = math.inf  # By `time.time()`.
+    deadline: float = math.inf  # Training ends by then, by `time.time()`.
     resume: bool = False
     devices: Sequence[str] = ()
     seed: int = 0
@@ -57,7 +58,6 @@ def pretrain(
     out, recipe = request.out, find_recipe(request.recipe)
     _require_fitting_folder(out, request.resume)
     device = torch.device(first_device(request.devices))
-    torch.set_num_threads(compute_threads())
     examples, held_out = _read(request)
     if len(classes := sorted({label for _, label in examples})) < 2 or not held_out:
         raise MetaDeltaError(f"{request.data} needs 2 or more classes, with 2 or more images each.")
@@ -71,22 +71,28 @@ def pretrain(
         augmentation=replace(recipe.training.augmentation or Augmentation(), flip=request.flip),
     )
     out.mkdir(parents=True, exist_ok=True)
-    course = Pretrainer(
+    pretrainer = Pretrainer(
         worker,
         training,
         resident(decode(examples, classes, shape, out), device),
         resident(decode(held_out, classes, shape, out), device),
         request.epochs or recipe.epochs,
-        Timer(request.deadline - _SAVING_SECONDS),
+        request.deadline - time.time(),
         device,
         seed=request.seed,
         checkpoint=out / CHECKPOINT,
     )
-    learner = course.run(observe)
-    write_json(out / CURVE, {"model": worker.encoder, "curve": list(map(asdict, course.curve))})
+    learner = as_learner(worker, pretrainer.run(observe))
+    write_json(out / CURVE, {"model": worker.encoder, "curve": list(map(asdict, pretrainer.curve))})
     save_learner(learner, out)
     (out / CHECKPOINT).unlink(missing_ok=True)
-    return course.curve
+    return pretrainer.curve
+
+
+def as_learner(worker: WorkerConfig, encoder: Encoder) -> Learner:
+    """A learner whose one member is this encoder."""
+    member = Member(worker, encoder, worker.levels[0])
+    return Learner.fused({PRETRAINED_MEMBER: member}, DecoderConfig())
 
 
 def _require_fitting_folder(out: Path, resume: bool) -> None:

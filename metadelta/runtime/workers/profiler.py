@@ -1,0 +1,43 @@
+"""Timing each kind of work where it will be done."""
+
+import math
+from dataclasses import dataclass, field
+
+from ...budget.costs import Work, Workload
+from ...budget.timing import time_decoding
+from ...config import View
+from ...decoders import build_decoder
+from ...system.devices import first_device
+from .cluster import WorkerLost
+from .supervisor import Supervisor
+
+
+@dataclass
+class Profiler:
+    supervisor: Supervisor
+    workload: Workload
+    seconds_to_load_an_image: float
+    in_process: bool = False  # With no worker left, the controller times the encoders itself.
+    _widths: dict[str, list[int]] = field(default_factory=dict)
+
+    def time_work(self, work: Work, name: str, view: View) -> float:
+        supervisor, call = self.supervisor, (name, f"time_{work}", self.workload.image_size, view)
+        try:
+            # Members answer test tasks in this process, so they can do that with no worker.
+            if work != "training" and (self.in_process or name not in supervisor.pool.slots):
+                result = supervisor.call_here(*call)
+            else:
+                result = supervisor.attempt(name, lambda: supervisor.pool.call(*call))
+        except WorkerLost:
+            return math.inf
+        if work == "embedding":
+            result, self._widths[name] = result
+        return result
+
+    def time_task(self) -> float:
+        config, images = self.supervisor.config, self.workload.task_images
+        widths = [width for own in self._widths.values() for width in own] or [1]
+        decoder, device = build_decoder(config.decoder), first_device(config.devices)
+        return (
+            time_decoding(decoder, widths, images, device) + self.seconds_to_load_an_image * images
+        )
