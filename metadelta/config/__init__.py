@@ -1,16 +1,15 @@
 """Settings, their checks, and the presets."""
 
-from .loading import load_config, preset_names
+from .loading import load_config, preset_names, stated_settings
+from .schema import Count, Positive
 from .settings import (
     Adaptation,
     Augmentation,
     Config,
-    Count,
     DecoderConfig,
     EnsembleName,
     Lifelong,
     Plan,
-    Positive,
     Precision,
     ProtocolName,
     Schedule,
@@ -43,4 +42,5 @@ __all__ = [
     "WorkerPlan",
     "load_config",
     "preset_names",
+    "stated_settings",
 ]

@@ -22,6 +22,10 @@ class AtLeast:
     minimum: float
 
 
+Count = Annotated[int, AtLeast(0)]
+Positive = Annotated[int, AtLeast(1)]
+
+
 def parse(kind: type[T], raw: object, source: str) -> T:
     """Build a dataclass. Unknown keys and wrong values are refused, naming `source` and the key."""
     try:
@@ -61,7 +65,7 @@ def _parse(kind: Any, raw: Any, key: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return _parse_dataclass(kind, raw, key)
     if kind is float and type(raw) in (int, float, str):
-        with suppress(ValueError):  # YAML reads 1e-4 as text.
+        with suppress(ValueError, OverflowError):
             raw = float(raw) if math.isfinite(float(raw)) else str(raw)
     _require(type(raw) is kind, key, _DESCRIPTIONS[kind], raw)
     return raw
@@ -76,10 +80,21 @@ def _parse_dataclass(kind: Any, raw: Any, key: str) -> Any:
             close = difflib.get_close_matches(str(name).lower(), hints, n=1)
             advice = f"Did you mean {close[0]}?" if close else f"Known keys: {', '.join(hints)}."
             raise ValueError(f"unknown key {prefix}{name}. {advice}")
+    values = {}
     for field in dataclasses.fields(kind):
-        if field.default is field.default_factory and field.name not in raw:
-            raise ValueError(f"{prefix}{field.name} is missing.")
-    return kind(**{name: _parse(hints[name], value, prefix + name) for name, value in raw.items()})
+        name = field.name
+        if name in raw:
+            values[name] = _parse(hints[name], _over_default(field, raw[name]), prefix + name)
+        elif field.default is field.default_factory:
+            raise ValueError(f"{prefix}{name} is missing.")
+    return kind(**values)
+
+
+def _over_default(field: dataclasses.Field[Any], raw: Any) -> Any:
+    """Keys that a mapping leaves out keep the values of the field's default, not of its class."""
+    default: Any = field.default_factory() if callable(field.default_factory) else field.default
+    is_partial = dataclasses.is_dataclass(default) and isinstance(raw, dict)
+    return plain(default) | raw if is_partial else raw
 
 
 def _require(holds: bool, key: str, expected: str, raw: object) -> None:

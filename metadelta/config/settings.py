@@ -4,39 +4,53 @@ import re
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import yaml
+from typing import Annotated, Any, Literal, cast
 
 from ..errors import MetaDeltaError
-from ..system.files import write_text
 from ..system.hardware import Precision
+from ..system.yaml_files import write_yaml
 from .plugins import is_plugin
-from .schema import AtLeast, plain
+from .schema import AtLeast, Count, Positive, plain
 
-Count = Annotated[int, AtLeast(0)]
-Positive = Annotated[int, AtLeast(1)]
 Amount = Annotated[float, AtLeast(0)]
 Weight = Annotated[float, AtLeast(1e-6)]
-ProtocolName = Literal["cross-domain", "aaai2021", "neurips2021"]
+ProtocolName = str  # A key of `data.protocols.PROTOCOLS`, which refuses any other.
 Schedule = Literal["constant", "one_cycle", "steps"]
 EnsembleName = Literal["fusion", "weighted_fusion", "best", "vote", "stacker"]
+
+WORKER_GROUPS = ("workers", "challengers")
+# These encoders start from random weights, unless a worker gives `weights`.
+NETWORKS_WITHOUT_WEIGHTS = (
+    "conv4",
+    "lenet5_32px",
+    "alexnet_32px",
+    "vgg16_32px",
+    "vgg19_32px",
+    "googlenet_32px",
+    "resnet18_32px",
+    "resnet34_32px",
+    "perceptron",
+)
 
 
 @dataclass(frozen=True)
 class View:
-    """One way of showing an image to an encoder. The features of several views are averaged."""
+    """One way of showing an image to an encoder. The features of several views are averaged.
 
-    size: Annotated[int, AtLeast(16)] | None = None  # In pixels;
-    scale: Weight | None = None  # or as a multiple of the image's; or else the encoder's own.
-    flip: bool = False
+    A view has a `size` or a `scale`. With neither, it has the encoder's own size.
+    """
+
+    size: Annotated[int, AtLeast(16)] | None = None  # The side in pixels.
+    scale: Weight | None = None  # The side as a multiple of the image's side.
+    flip: bool = False  # Mirror the image from left to right.
 
     def side(self, image_side: int) -> int | None:
+        """The side in pixels, or None for the encoder's own."""
         return self.size or (round(self.scale * image_side) if self.scale else None)
 
     def __str__(self) -> str:
         size = f"{self.size} px" if self.size else f"×{self.scale:g}" if self.scale else "own size"
-        return size + " flipped" * self.flip
+        return f"{size} flipped" if self.flip else size
 
 
 Views = Annotated[tuple[View, ...], AtLeast(1)]
@@ -52,32 +66,34 @@ class Augmentation:
     shear: Amount = 0.0
     flip: bool = True
     perspective: Amount = 0.0
-    elastic: Amount = 0.0  # The deviation of a smooth random displacement.
-    thickness: Amount = 0.0  # Of strokes: 1 is a pixel on each side.
+    elastic: Amount = 0.0  # The standard deviation of a smooth random displacement.
+    thickness: Amount = 0.0  # The change in the width of strokes; 1 is a pixel on each side.
     erase: Amount = 0.0  # The side of a square that is blanked.
 
 
 @dataclass(frozen=True)
 class Training:
+    """Meta-training of a worker's encoder on the training classes."""
+
     objective: str = "classes"
     stages: Positive | None = 1  # How many of the last stages train; None is all.
     rotation: Amount = 1.0  # The weight of the rotation loss.
-    classes: Annotated[int, AtLeast(2)] = 32  # A batch has this many classes,
-    images: Positive = 2  # and this many images of each.
-    accumulate: Positive = 1  # Batches a step. Short plans use fewer, to leave enough steps.
+    classes: Annotated[int, AtLeast(2)] = 32  # The number of classes in a batch.
+    images: Positive = 2  # The number of images of each class in a batch.
+    accumulate: Positive = 1  # Batches per optimiser step. Short plans use fewer.
     learning_rate: Amount = 1e-4
     head_learning_rate: Amount = 1e-3
     schedule: Schedule = "constant"
     optimiser: Literal["adam", "sgd"] = "adam"
-    momentum: Amount = 0.9
+    momentum: Amount = 0.9  # For Adam, this is the first beta.
     weight_decay: Amount = 0.0
-    dropout: Amount = 0.0  # Before the class head.
-    smoothing: Amount = 0.0  # Of the class labels.
-    clip: Weight = 1.0
+    dropout: Amount = 0.0  # The dropout rate before the class head.
+    smoothing: Amount = 0.0  # The amount of label smoothing.
+    clip: Weight = 1.0  # The gradient's norm is clipped to this.
     augmentation: Augmentation | None = Augmentation()
-    min_batches: Positive = 200  # With time for fewer, the worker is not worth training.
-    max_batches: Count = 20_000
-    rounds: Positive = 4  # Each ends with a validation.
+    min_batches: Positive = 200  # With time for fewer batches, the worker is not trained.
+    max_batches: Count = 20_000  # 0 rules out training.
+    rounds: Positive = 4  # Each round of training ends with a validation.
     patience: Positive | None = 1  # Stop after this many rounds in a row with no clear gain.
 
 
@@ -85,49 +101,64 @@ class Training:
 class Adaptation:
     """Training on one task's support set, or on the examples that `fit` is given."""
 
-    steps: Count = 0
-    always: bool = False  # Otherwise only in runs, and only if validation shows a clear gain.
+    steps: Count = 0  # 0 rules out adaptation.
+    always: bool = False  # If false, only runs adapt, and only where validation shows a gain.
     objective: str = "contrastive"
-    layers: Literal["normalisation", "all"] = "normalisation"  # Which of the stages' layers train.
-    stages: Positive | None = 2
+    layers: Literal["normalisation", "all"] = "normalisation"  # Which kinds of layer train.
+    stages: Positive | None = 2  # How many of the last stages train; None is all.
     learning_rate: Amount = 2e-3
     schedule: Schedule = "constant"
-    images: Positive = 64  # The most support images a step.
+    images: Positive = 64  # A step uses at most this many support images.
     augmentation: Augmentation | None = Augmentation()
-    grown: Count = 0  # Train on a fixed set of so many distorted copies, not on new ones each step,
-    generated: Amount = 0.0  # and on this ratio to them of images from a conditional GAN.
-    min_shots: Positive = 1  # With fewer images a class, the encoder stays as it is.
+    grown: Count = 0  # The size of a fixed set of distorted copies; 0 distorts anew at each step.
+    generated: Amount = 0.0  # Images from a conditional GAN are added, as a share of `grown`.
+    min_shots: Positive = 1  # With fewer images per class, the encoder stays as it is.
     patience: Positive | None = None  # Stop when support accuracy has stalled for so many steps.
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    encoder: str
-    pretrained: bool = True
+    """One encoder, with the features that it gives and how it trains."""
+
+    encoder: str  # A timm name, one of our small networks, or `module:name`.
+    # By default this is true wherever there are weights to start from.
+    pretrained: bool = cast(bool, None)
     weights: str | None = None  # A timm weights file, or the folder from 'metadelta pretrain'.
-    inputs: Positive | None = None  # The length of its vectors, if it takes those for images.
+    inputs: Positive | None = None  # The length of the input vectors, where they are not images.
+    # Each feature block has a weight within the worker.
     blocks: Annotated[dict[str, Weight], AtLeast(1)] = field(default_factory=lambda: {"final": 1.0})
     weight: Weight = 1.0  # The worker's share when features are fused.
-    levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)  # Cheapest first.
+    # The planner chooses one of these lists of views. The cheapest comes first.
+    levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)
     min_image_size: Count = 0  # The worker takes part only for images in this range.
     max_image_size: Positive | None = None
-    whitening_images: Count = 1500  # The most training images to learn a whitening from.
+    whitening_images: Count = 1500  # The whitening is learnt from at most this many images.
     training: Training = Training()
     adaptation: Adaptation = Adaptation()
-    for_drawings: bool = False  # As a challenger, it is for line drawings only, and trusted there.
+    for_drawings: bool = False  # This challenger is for line drawings, and is kept unless worse.
+
+    def __post_init__(self) -> None:
+        if self.pretrained is None:
+            has_weights = bool(self.weights) or self.encoder not in NETWORKS_WITHOUT_WEIGHTS
+            object.__setattr__(self, "pretrained", has_weights)
 
     def takes(self, image_size: int) -> bool:
+        """Whether the worker takes part for images of this side."""
         return self.min_image_size <= image_size <= (self.max_image_size or image_size)
 
 
 @dataclass(frozen=True)
 class DecoderConfig:
+    """A built-in decoder or `module:name`, and its keyword arguments."""
+
     name: str = "self_training"
     options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The tasks on held-out classes by which checkpoints and ensembles are chosen."""
+
     decoder: DecoderConfig = field(default_factory=lambda: DecoderConfig("ridge"))
     max_images: Positive = 2000
     max_tasks: Annotated[int, AtLeast(4)] = 600
@@ -137,15 +168,17 @@ class Validation:
 class Lifelong:
     """Few-Shot Lifelong Learning: `fit` trains the encoder, and `add` a small part of it."""
 
-    epochs: Positive = 10  # Of base training.
-    share: Amount = 0.1  # Of each layer's weights, the smallest, that new classes may change.
-    pull: Amount = 5.0  # The weight of the L1 pull to the previous weights.
-    steps: Positive = 30
+    epochs: Positive = 10  # The length of base training.
+    share: Amount = 0.1  # New classes may change this share of each layer's weights, the smallest.
+    pull: Amount = 5.0  # The weight of the L1 penalty on moving from the previous weights.
+    steps: Positive = 30  # The number of steps for each addition of classes.
     learning_rate: Amount = 1e-4
 
 
 @dataclass(frozen=True)
 class WorkerPlan:
+    """One worker's part of a plan."""
+
     views: Views
     whitening_images: Count = 0
     batches: Count = 0
@@ -153,25 +186,27 @@ class WorkerPlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """What the timer chose. A config that holds a plan is run without measuring again."""
+    """What the planner chose. A config that holds a plan is run without measuring again."""
 
     workers: Annotated[dict[str, WorkerPlan], AtLeast(1)]
-    loaded_tasks: Count = 0
+    loaded_tasks: Count = 0  # The number of training tasks that are read into the image pool.
     validation_images: Count = 0
     validation_tasks: Count = 0
-    adaptation_tasks: Count = 0  # Validation tasks on which to try adaptation; 0 rules it out.
-    closing_seconds: Amount = 0.0  # Kept back from training, for the ensemble and meta-testing.
+    adaptation_tasks: Count = 0  # Adaptation is tried on this many tasks; 0 rules it out.
+    closing_seconds: Amount = 0.0  # Training leaves this time for the ensemble and meta-testing.
 
 
 @dataclass(frozen=True)
 class Config:
+    """All the settings of a run or a fit. `load_config` reads one from YAML."""
+
     workers: Annotated[dict[str, WorkerConfig], AtLeast(1)]
-    max_workers: Positive | None = None  # Use only the first few.
-    # Trained on the examples by `fit`, if a time budget has room, and kept where they help.
+    max_workers: Positive | None = None  # Only the first so many workers take part.
+    # `fit` trains these on the examples if its time budget has room, and keeps those that help.
     challengers: dict[str, WorkerConfig] = field(default_factory=dict)
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
     validation: Validation = field(default_factory=Validation)
-    # The first is the incumbent, which the others must clearly beat.
+    # The first ensemble is chosen unless another is significantly better on validation.
     ensembles: Annotated[tuple[EnsembleName, ...], AtLeast(1)] = (
         "fusion",
         "weighted_fusion",
@@ -179,16 +214,17 @@ class Config:
         "vote",
         "best",
     )
-    time_budget: Weight = 1800.0
+    time_budget: Weight = 1800.0  # Wall-clock seconds from start to exit.
     protocol: ProtocolName = "cross-domain"
-    tasks: Positive | None = None  # For each test data set. None is the protocol's number.
+    tasks: Positive | None = None  # Tasks for each test data set; None is the protocol's number.
     seed: Count = 93
     devices: tuple[str, ...] = ()  # Empty is every GPU, or the CPU where there is none.
     precision: Precision = "auto"
-    cache_megabytes: Count = 1024
+    cache_megabytes: Count = 1024  # The memory for the features of images seen before.
     lifelong: Lifelong | None = None
     plan: Plan | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)  # Versions and hardware; not read.
+    # A run records its versions and hardware here. A file with this key counts as saved by a run.
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in self.workers | self.challengers:
@@ -203,12 +239,12 @@ class Config:
     def plugins(self) -> set[str]:
         """The user's own code that this config names."""
         names = {self.decoder.name, self.validation.decoder.name}
-        for worker in self.workers.values():
+        for worker in (*self.workers.values(), *self.challengers.values()):
             names |= {worker.encoder, worker.training.objective, worker.adaptation.objective}
         return set(filter(is_plugin, names))
 
     def active_workers(self, image_size: int) -> dict[str, WorkerConfig]:
-        """Those that take part in a run on images of this size."""
+        """The workers that take part in a run on images of this size."""
         if self.plan:
             return {name: self.workers[name] for name in self.plan.workers}
         active = [
@@ -219,7 +255,9 @@ class Config:
         return dict(active[: self.max_workers])
 
     def seed_of(self, worker: str) -> int:
+        """Each worker has a seed of its own, whichever others take part."""
         return self.seed + zlib.crc32(worker.encode())
 
     def save(self, path: Path) -> None:
-        write_text(path, yaml.safe_dump(plain(self), sort_keys=False, default_flow_style=None))
+        """Write every setting as YAML, which `load_config` reads back."""
+        write_yaml(path, plain(self), compact=True)
