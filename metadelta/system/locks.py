@@ -13,7 +13,7 @@ from ..errors import MetaDeltaError
 def locked(path: Path, wait: bool = False) -> Iterator[None]:
     """Be the only writer of `path`. If there is another, wait for it or else raise.
 
-    The operating system holds the lock, so a command that is killed leaves none behind.
+    The operating system holds the lock, so a command that is killed blocks no other.
     """
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -27,6 +27,8 @@ def locked(path: Path, wait: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
+        # The file is removed while it is still locked. A waiter that had opened it already finds
+        # that it has no links left, and filelock then tries again with a new file.
         with suppress(OSError):  # Windows removes the file on release instead.
             Path(lock.lock_file).unlink()
         lock.release()
