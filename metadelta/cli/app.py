@@ -1,7 +1,10 @@
 """The `metadelta` command."""
 
+from typing import Annotated
+
 import typer
 
+from .. import __version__
 from .bundle import bundle, competition
 from .compare import compare
 from .data import data
@@ -21,3 +24,18 @@ for command in (fit, predict, evaluate, add, pretrain):
 for challenge_command in (run, compare, bundle, competition):
     app.command(rich_help_panel="Challenges")(challenge_command)
 app.add_typer(data, name="data", rich_help_panel="Challenges")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"metadelta {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass

@@ -14,10 +14,12 @@ _LINE_SECONDS = 15
 
 @contextmanager
 def counting(activity: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal; anywhere else, a plain line now and then."""
+    """Show a bar on a terminal, and elsewhere a plain line now and then."""
     if sys.stderr.isatty():
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        # Rich moves printed lines above the bar, which must not take them out of a pipe.
+        console, shared = Console(stderr=True), sys.stdout.isatty()
+        with Progress(*columns, console=console, transient=True, redirect_stdout=shared) as bar:
             yield partial(bar.advance, bar.add_task(activity, total=total))
         return
     done, last = 0, time.monotonic()

@@ -13,7 +13,8 @@ from ..errors import MetaDeltaError
 def clean_exit() -> Iterator[None]:
     """Show users' errors without a traceback, and clean up on SIGTERM as on Ctrl-C."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end a run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name that the terminal cannot encode must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield

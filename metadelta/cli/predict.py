@@ -1,83 +1,142 @@
 """`metadelta predict`."""
 
-import hashlib
+import io
 import sys
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from .. import __version__
 from ..errors import MetaDeltaError
 from . import options
+
+_REVIEW_BELOW = 0.7
 
 
 def predict(
     model: options.ModelFile,
     images: Annotated[list[Path], Argument(help="Image files, or folders to search in depth.")],
-    out: Annotated[Path, Option(help="The CSV to write: file, label, confidence.")],
+    out: Annotated[
+        Path | None,
+        Option(help="The CSV to write: file, label, confidence.", show_default="print it"),
+    ] = None,
+    top: Annotated[
+        int, Option(help="Give the K likeliest labels of each image.", min=1, metavar="K")
+    ] = 1,
     unknown: Annotated[
-        bool, Option("--unknown", help="Answer 'unknown' for images of none of the classes.")
+        bool,
+        Option(
+            "--unknown", help="Answer 'unknown' for images of none of the classes, with a score."
+        ),
     ] = False,
     sort_into: Annotated[
-        Path | None, Option(help="Also copy the images into a folder a class.")
+        Path | None, Option(help="Also copy the images into a folder for each class.")
     ] = None,
     link: Annotated[bool, Option("--link", help="Sort with symbolic links, not copies.")] = False,
     review_below: Annotated[
-        float, Option(help="Sort less confident images into '_review'.", min=0, max=1)
-    ] = 0.7,
+        float | None,
+        Option(
+            help="Sort less confident images into '_review'.",
+            min=0,
+            max=1,
+            show_default=str(_REVIEW_BELOW),
+        ),
+    ] = None,
     gallery: Annotated[
         Path | None, Option(help="Also write a page of the least confident.")
     ] = None,
     overwrite: options.Overwrite = False,
     trust: options.Trust = None,
 ) -> None:
-    """Classify images. Run an interrupted command again, and it carries on where it stopped."""
-    from ..classifier.outputs.gallery import render_gallery
-    from ..classifier.outputs.predictions import (
-        UNKNOWN,
-        UNREADABLE,
-        predictions_file,
-        read_predictions,
-    )
+    """Classify images. With --out, an interrupted command carries on when it is run again."""
+    out = None if out == Path("-") else out
+    if not sort_into and (link or review_below is not None):
+        option = "--link" if link else "--review-below"
+        raise MetaDeltaError(f"{option} has no effect without --sort-into. Add that, or drop it.")
+    if overwrite and not (out or gallery):
+        raise MetaDeltaError("--overwrite has no effect without --out FILE or --gallery. Drop it.")
+
+    from ..classifier.estimator import FewShotClassifier
+    from ..classifier.outputs.destinations import require_apart, reserved
+    from ..classifier.outputs.gallery import write_gallery
+    from ..classifier.outputs.predictions import UNKNOWN, CsvWriter, predict_files, save_csv
+    from ..classifier.outputs.resuming import resumable_log, temporary_log
     from ..classifier.outputs.sorting import sort_images
-    from ..classifier.storage import load_model
     from ..data.io.folders import find_images
-    from ..system.files import require_new, write_text
     from .counting import counting
 
-    for path in filter(None, (out, gallery)):
-        require_new(path, overwrite)
-    if not (total := sum(1 for _ in find_images(images, skip=sort_into))):
+    files = partial(find_images, images, skip=sort_into)  # Searched again, to keep memory flat.
+    outputs = [path for path in (out, gallery) if path]
+    require_apart(outputs, sort_into, model, files())
+    if not (total := sum(1 for _ in files())):
         raise MetaDeltaError(f"There are no images in {', '.join(map(str, images))}.")
-    fitted, _ = load_model(model, trust or ())
-    labels = [str(label) for label in fitted.classes]
-    if unknown and UNKNOWN in labels:
+
+    with reserved(outputs, sort_into, overwrite), ExitStack() as stack:
+        classifier = FewShotClassifier.load(model, trust or ())
+        labels = [str(label) for label in classifier.classes_]
+        if unknown and UNKNOWN in labels:
+            raise MetaDeltaError(
+                f"The model has a class named {UNKNOWN!r}, so --unknown would be unclear."
+            )
+        top = min(top, len(labels))
+        if out:
+            job = f"{__version__} {_digest(model, trust or ())} {top=} {unknown=}"
+            log = stack.enter_context(resumable_log(out, job, afresh=overwrite))
+        else:
+            log = stack.enter_context(temporary_log())
+            _print_as_csv_file()
+        if log.resumes:
+            _note("Resuming an interrupted command. Add --overwrite to start afresh.")
+
+        answer = partial(predict_files, classifier, top=top, reject_unknown=unknown, on_error=_note)
+        with counting("Predicting", total) as progress:
+            printer = None if out else CsvWriter(sys.stdout, Path(), top, with_score=unknown)
+            for prediction in log.record(files(), answer):
+                if printer:
+                    printer.write(prediction)
+                progress(1)
+        if log.resumes:
+            _note(f"Resumed: {log.reused} of {total} images were already answered.")
+        if sort_into:
+            threshold = _REVIEW_BELOW if review_below is None else review_below
+            sort_images(log, labels, sort_into, threshold, link)
+        if gallery:
+            write_gallery(classifier.model_, log, gallery)
+        if out:  # Last, so that a command that fails earlier can be run again as it is.
+            save_csv(log, out, top, with_score=unknown)
+            print(f"Wrote {out}: {_summary(prediction.label for prediction in log)}")
+        unreadable = sum(not prediction.readable for prediction in log)
+    if unreadable:
         raise MetaDeltaError(
-            f"The model has a class named {UNKNOWN!r}, so --unknown would be unclear."
+            f"{unreadable} images could not be read. They are marked in {out or 'the output'}."
         )
 
-    # Only the same model, images and options may carry on from an interrupted job's rows.
-    inputs = [path.resolve() for path in (model, *images)]
-    job = hashlib.sha256(repr((inputs, model.stat().st_mtime_ns, unknown)).encode()).hexdigest()[:8]
-    with counting("Predicting", total) as progress:
-        files = find_images(images, skip=sort_into)
-        with predictions_file(fitted, files, out, job, unknown, progress, _complain) as rows:
-            if sort_into:
-                sort_images(
-                    read_predictions(rows, out.parent), labels, sort_into, review_below, link
-                )
-            if gallery:
-                write_text(gallery, render_gallery(fitted, read_predictions(rows, out.parent)))
 
-    counts = Counter(prediction.label for prediction in read_predictions(out, out.parent))
+def _digest(model: Path, trusted: Sequence[str]) -> str:
+    """Identify the model by its content, and by that of the user's own modules that it runs."""
+    from ..system.files import content_digest
+
+    modules = (sys.modules.get(name.partition(":")[0]) for name in sorted(trusted))
+    sources = (getattr(module, "__file__", None) for module in modules)
+    return content_digest([model, *(Path(source) for source in sources if source)])
+
+
+def _print_as_csv_file() -> None:
+    """Make standard output carry the same bytes as a saved CSV."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def _summary(labels: Iterable[str]) -> str:
+    counts = Counter(labels)
     commonest = ", ".join(f"{count} {label}" for label, count in counts.most_common(10))
-    print(f"Wrote {out}: {commonest}{', ...' * (len(counts) > 10)}")
-    if counts[UNREADABLE]:
-        raise MetaDeltaError(
-            f"{counts[UNREADABLE]} images could not be read. They are marked in {out}."
-        )
+    return f"{commonest}, ..." if len(counts) > 10 else commonest
 
 
-def _complain(problem: str) -> None:
-    print(problem, file=sys.stderr)
+def _note(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -7,6 +7,7 @@ import os
 import secrets
 import stat
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -84,17 +85,21 @@ def require_version(manifest: dict[str, Any], newest: int, source: Path) -> None
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, locked: bool = False) -> Iterator[Path]:
     """Yield an empty scratch file that takes the place of `path` once it is written in full.
 
     A replaced file keeps its permissions. A symbolic link stays, and its target is replaced.
+    A caller that has `locked` the path always gets the same scratch file, so one that a killed
+    process left is cleared away.
     """
     _require_regular(path)
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
+    number = zlib.crc32(os.fsencode(target.name)) if locked else secrets.randbits(64)
     # The name is shortened so that the additions fit in the file system's limit.
-    scratch = target.with_name(f".{target.name[:50]}.{secrets.randbits(64)}.part")
+    scratch = target.with_name(f".{target.name[:50]}.{number}.part")
     try:
+        scratch.unlink(missing_ok=True)
         scratch.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield scratch
         if target.exists():

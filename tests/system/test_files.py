@@ -58,6 +58,15 @@ def test_threads_that_write_at_once_leave_one_whole_file(tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "file"]
 
 
+def test_a_locked_writer_clears_what_a_killed_one_left(tmp_path):
+    with atomic(tmp_path / "file", locked=True) as scratch:
+        scratch.write_text("old")
+    scratch.write_text("half")
+    with atomic(tmp_path / "file", locked=True) as scratch:
+        assert scratch.read_text() == ""
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]
+
+
 def test_scratch_files_are_recognised(tmp_path):
     with pytest.raises(FileNotFoundError), atomic(tmp_path / "file"):
         remove_scratch_files(tmp_path)

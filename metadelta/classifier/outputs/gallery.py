@@ -11,15 +11,17 @@ import jinja2
 from ...data.io.chunks import read_all
 from ...data.io.images import upright_rgb
 from ...errors import MetaDeltaError
+from ...system.files import atomic
 from ..examples import embed
 from ..model import Model
-from .predictions import UNREADABLE, Prediction
+from .predictions import Prediction
 
 _SHOWN, _NEIGHBOURS, _THUMBNAIL = 40, 4, 160
 
 
-def render_gallery(model: Model, predictions: Iterable[Prediction]) -> str:
-    readable = (p for p in predictions if p.confidence is not None or p.label != UNREADABLE)
+def write_gallery(model: Model, predictions: Iterable[Prediction], path: Path) -> None:
+    """Write one self-contained HTML file. The caller holds its lock."""
+    readable = (prediction for prediction in predictions if prediction.readable)
     doubtful = heapq.nsmallest(_SHOWN, readable, key=lambda p: p.confidence or 0)
     examples, neighbours = model.labelled, []
     for pixels in read_all([p.file for p in doubtful], model.input_shape):
@@ -31,11 +33,12 @@ def render_gallery(model: Model, predictions: Iterable[Prediction]) -> str:
     source = Path(__file__).with_name("gallery.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True)
     page = template.render(rows=list(zip(doubtful, neighbours, strict=True)), thumbnail=_thumbnail)
-    return page.encode(errors="replace").decode()
+    with atomic(path, locked=True) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _thumbnail(file: Path) -> str:
-    """Empty for an example that has moved: a model holds no pixels."""
+    """Return a data URL, or nothing for an example that has moved, as a model holds no pixels."""
     try:
         image = upright_rgb(file, at_least=_THUMBNAIL)
     except MetaDeltaError:

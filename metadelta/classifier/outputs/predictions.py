@@ -1,20 +1,22 @@
-"""The predictions file: written as a stream that can be resumed."""
+"""Predictions for image files, and the CSV that holds them."""
 
 import csv
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
-from torch import Tensor
+import numpy as np
 
 from ...data.io.chunks import read_chunks
-from ...data.io.tables import from_spreadsheet, spreadsheet_text
-from ..examples import Progress
-from ..model import Model
+from ...data.io.tables import spreadsheet_text
+from ...system.files import atomic
+
+if TYPE_CHECKING:
+    from ..estimator import FewShotClassifier
 
 HEADER = ("file", "label", "confidence")
 UNKNOWN, UNREADABLE = "unknown", "(unreadable)"
@@ -22,91 +24,102 @@ UNKNOWN, UNREADABLE = "unknown", "(unreadable)"
 
 @dataclass(frozen=True)
 class Prediction:
+    """`ranking` holds labels with their confidences, the answer first and the runners-up after."""
+
     file: Path
-    label: str
-    confidence: float | None  # None for an unknown or unreadable image.
+    ranking: tuple[tuple[str, float | None], ...]
+    unknown_score: float | None  # Higher is less like the examples. None for an unreadable image.
+
+    @property
+    def label(self) -> str:
+        return self.ranking[0][0]
+
+    @property
+    def confidence(self) -> float | None:
+        """None for an unknown or unreadable image."""
+        return self.ranking[0][1]
+
+    @property
+    def readable(self) -> bool:
+        return self.unknown_score is not None
 
 
-@contextmanager
-def predictions_file(
-    model: Model,
+def predict_files(
+    classifier: "FewShotClassifier",
     files: Iterable[Path],
-    out: Path,
-    job: str,
+    top: int,
     reject_unknown: bool,
-    progress: Progress,
-    complain: Callable[[str], None],
-) -> Iterator[Path]:
-    """Rows gather in a hidden file named after `job`, where a later call of that job carries on.
-
-    It is yielded when whole, and becomes `out` once the caller too has finished with it.
-    """
-    partial = out.with_name(f".{out.name}.{job}.part")
-    done, labels = _rows_done(partial), [str(label) for label in model.classes]
-
-    def remaining() -> Iterator[Path]:
-        for file in files:
-            if _as_written(file, out) in done:
-                progress(1)
-            else:
-                yield file
-
-    with partial.open("a", newline="", encoding="utf-8", errors="surrogateescape") as stream:
-        rows = csv.writer(stream, lineterminator="\n")
-        if not stream.tell():
-            rows.writerow(HEADER)
-        for chunk in read_chunks(remaining(), model.input_shape):
-            verdicts = iter(_verdicts(model, chunk.pixels, labels, reject_unknown))
-            for position, file in enumerate(chunk.pictures):
-                assert isinstance(file, Path)
-                if position in chunk.problems:
-                    complain(chunk.problems[position])
-                verdict = (UNREADABLE, "") if position in chunk.problems else next(verdicts)
-                rows.writerow([_as_written(file, out), *verdict])
-            stream.flush()
-            progress(len(chunk.pictures))
-    yield partial
-    partial.replace(out)
+    on_error: Callable[[str], None],
+) -> Iterator[Prediction]:
+    """Stream a prediction for each file. A broken image is reported, and the rest go on."""
+    labels = [str(label) for label in classifier.classes_]
+    for chunk in read_chunks(files, classifier.model_.input_shape):
+        answers = (
+            answer
+            for part in classifier.answers([image.permute(1, 2, 0) for image in chunk.pixels])
+            for answer in zip(part.probabilities, part.familiarity, part.unknown, strict=True)
+        )
+        for position, file in enumerate(chunk.pictures):
+            assert isinstance(file, Path)
+            if position in chunk.problems:
+                on_error(chunk.problems[position])
+                yield Prediction(file, ((UNREADABLE, None),), None)
+                continue
+            probabilities, familiarity, is_unknown = next(answers)
+            best = np.argsort(-probabilities, kind="stable")[:top]
+            ranking: list[tuple[str, float | None]] = [
+                (labels[column], float(probabilities[column])) for column in best
+            ]
+            if is_unknown and reject_unknown:
+                ranking.insert(0, (UNKNOWN, None))
+            yield Prediction(file, tuple(ranking[:top]), 1 - float(familiarity))
 
 
-def read_predictions(path: Path, folder: Path) -> Iterator[Prediction]:
-    """Stream a file as we wrote it. Its names count from `folder`."""
-    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as stream:
-        for row in csv.DictReader(stream):
-            file, label = from_spreadsheet(row["file"]), from_spreadsheet(row["label"])
-            yield Prediction(
-                folder / file, label, float(row["confidence"]) if row["confidence"] else None
-            )
+class CsvWriter:
+    """Writes the header, then a row at a time. Relative file names count from `folder`."""
+
+    def __init__(self, stream: TextIO, folder: Path, top: int, with_score: bool) -> None:
+        self._stream, self._folder, self._top, self._with_score = stream, folder, top, with_score
+        runners_up = [f"{name}_{rank}" for rank in range(2, top + 1) for name in HEADER[1:]]
+        self._write_row([*HEADER, *runners_up, *(["unknown_score"] if with_score else [])])
+
+    def write(self, prediction: Prediction) -> None:
+        cells = [spreadsheet_text(_name_from(self._folder, prediction.file))]
+        for label, confidence in prediction.ranking:
+            cells += [spreadsheet_text(label), _decimal(confidence)]
+        cells += ["", ""] * (self._top - len(prediction.ranking))
+        if self._with_score:
+            cells.append(_decimal(prediction.unknown_score))
+        self._write_row(cells)
+
+    def _write_row(self, cells: list[str]) -> None:
+        # The csv module quotes a carriage return only if its own line ending holds one.
+        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
+        print(line.getvalue().removesuffix("\r\n"), file=self._stream, flush=True)
 
 
-def _verdicts(
-    model: Model, pixels: Tensor, labels: list[str], reject_unknown: bool
-) -> Iterator[tuple[str, str]]:
-    answers = model.answer(pixels)
-    for probabilities, unknown in zip(answers.probabilities, answers.unknown, strict=True):
-        if unknown and reject_unknown:
-            yield UNKNOWN, ""
-        else:
-            yield spreadsheet_text(labels[probabilities.argmax()]), f"{probabilities.max():.4f}"
+def save_csv(predictions: Iterable[Prediction], path: Path, top: int, with_score: bool) -> None:
+    """Write the file whole or not at all. The caller holds its lock."""
+    with (
+        atomic(path, locked=True) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream,
+    ):
+        writer = CsvWriter(stream, path.parent, top, with_score)
+        for prediction in predictions:
+            writer.write(prediction)
 
 
-def _as_written(file: Path, out: Path) -> str:
-    """Relative names count from the CSV's own folder, as in every CSV that we read."""
-    name = file if file.is_absolute() else _way(Path.cwd(), out.parent, file.parent) / file.name
-    return spreadsheet_text(name.as_posix())
+def _decimal(number: float | None) -> str:
+    return "" if number is None else f"{number:.4f}"
+
+
+def _name_from(folder: Path, file: Path) -> str:
+    if not file.is_absolute():
+        file = _relative_folder(Path.cwd(), folder, file.parent) / file.name
+    return file.as_posix()
 
 
 @lru_cache
-def _way(here: Path, start: Path, end: Path) -> Path:
-    """Resolving links costs more than a small encoder does, and a folder's files come together."""
+def _relative_folder(here: Path, start: Path, end: Path) -> Path:
+    """Cached, because resolving links costs more than a small encoder does."""
     return Path(os.path.relpath((here / end).resolve(), (here / start).resolve()))
-
-
-def _rows_done(partial: Path) -> set[str]:
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    content = partial.read_bytes() if partial.exists() else b""
-    whole_rows = content[: content.rfind(b"\n") + 1]
-    if whole_rows != content:
-        os.truncate(partial, len(whole_rows))
-    text = io.StringIO(whole_rows.decode(errors="surrogateescape"))
-    return {row["file"] for row in csv.DictReader(text)}

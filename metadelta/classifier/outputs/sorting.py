@@ -1,17 +1,20 @@
-"""Sorting images into a folder a class. The originals are only ever read."""
+"""Sorting images into a folder for each class. The originals are only ever read."""
 
 import filecmp
+import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
 from ...system.files import atomic
-from .predictions import UNREADABLE, Prediction
+from .predictions import Prediction
 
 REVIEW = "_review"
+
+_MAX_STEM_BYTES = 230  # File systems allow 255 for the whole name.
 
 
 def sort_images(
@@ -21,16 +24,17 @@ def sort_images(
     review_below: float,
     link: bool,
 ) -> None:
+    """Copy or link each image into its label's folder. The caller holds the lock on `root`."""
     folders = _folder_names(labels)
     for prediction in predictions:
-        if prediction.confidence is None and prediction.label == UNREADABLE:
+        if not prediction.readable:
             continue
         is_sure = prediction.confidence is not None and prediction.confidence >= review_below
         _place(prediction.file, root / (folders[prediction.label] if is_sure else REVIEW), link)
 
 
 def _folder_names(labels: Sequence[str]) -> dict[str, str]:
-    """Safe on any file system, and distinct even where it ignores case."""
+    """Return names that are safe on any file system, and distinct where it ignores case."""
     names, taken = {}, {REVIEW}
     for label in labels:
         safe = re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.|[. ]$', "_", label[:60]) or "_"
@@ -43,22 +47,23 @@ def _folder_names(labels: Sequence[str]) -> dict[str, str]:
 def _place(file: Path, folder: Path, link: bool) -> None:
     """Nothing is overwritten, and an image that is there already is not put there again."""
     folder.mkdir(parents=True, exist_ok=True)
-    target = folder / file.name
-    if not (_is_free(target) or _same(file, target)):
-        # Named after where it came from, so that a thousand of one name cost no more than two.
-        target = folder / f"{file.stem}-{zlib.crc32(bytes(file.absolute())):08x}{file.suffix}"
-    if not _is_free(target):
-        return
+    for target in (folder / name for name in _file_names(file)):
+        if not os.path.lexists(target):
+            break
+        if target.exists() and filecmp.cmp(file, target, shallow=False):
+            return
     if link:
         target.symlink_to(file.resolve())
     else:
-        with atomic(target) as scratch:
+        with atomic(target, locked=True) as scratch:
+            scratch.chmod(0o600)  # The copy is private until it has the original's mode.
             shutil.copy2(file, scratch)
 
 
-def _is_free(target: Path) -> bool:
-    return not (target.exists() or target.is_symlink())
-
-
-def _same(file: Path, target: Path) -> bool:
-    return target.exists() and filecmp.cmp(file, target, shallow=False)
+def _file_names(file: Path) -> Iterator[str]:
+    """Yield the file's own name, and then others in case that is taken."""
+    yield file.name
+    # A checksum of the path finds a free name at once, however many images share a name.
+    stem = os.fsencode(file.stem)[:_MAX_STEM_BYTES].decode(errors="ignore")
+    for attempt in count():
+        yield f"{stem}-{zlib.crc32(bytes(file.absolute()), attempt):08x}{file.suffix}"
