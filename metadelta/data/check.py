@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from ..errors import MetaDeltaError, listing
 from .datasets import SPLITS, SPLITS_FILE, Dataset, read_dataset, read_split, split_names
 from .io.images import read_image
+from .io.parallel import decode_all
 from .protocols import PROTOCOLS
 from .tasks import require_room
 
@@ -19,7 +19,7 @@ _THUMBNAIL = 32
 
 @dataclass
 class Findings:
-    datasets: list[tuple[str, Dataset]] = field(default_factory=list)  # With their split.
+    datasets: list[tuple[str, Dataset]] = field(default_factory=list)  # Each follows its split.
     problems: list[str] = field(default_factory=list)  # These stop a run.
     warnings: list[str] = field(default_factory=list)  # These distort its score.
 
@@ -45,22 +45,13 @@ def check_data(root: Path, protocol: str) -> Findings:
         if split == "meta-test":
             with findings.noted():
                 require_room(dataset, PROTOCOLS[protocol].shape, exact=True)
-        with ThreadPoolExecutor() as threads:
-            pictures = list(threads.map(_picture_or_error, dataset.files))
-        if errors := [picture for picture in pictures if isinstance(picture, str)]:
-            findings.problems.append(
-                f"{dataset.name} has missing or broken images:{listing(errors)}"
-            )
-        for file, picture in zip(dataset.files, pictures, strict=True):
-            if isinstance(picture, bytes):
-                files_by_picture[picture].append(str(file))
+        with findings.noted():
+            for file, digest in zip(dataset.files, decode_all(_digest, dataset.files), strict=True):
+                files_by_picture[digest].append(str(file))
     if copies := [" = ".join(files[:3]) for files in files_by_picture.values() if len(files) > 1]:
         findings.warnings.append(f"Some images are copies of one another:{listing(copies)}")
     return findings
 
 
-def _picture_or_error(file: Path) -> bytes | str:
-    try:
-        return hashlib.sha256(read_image(file, _THUMBNAIL).data).digest()
-    except MetaDeltaError as error:
-        return str(error)
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(read_image(file, _THUMBNAIL).data).digest()

@@ -3,9 +3,9 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,23 +14,23 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ...errors import MetaDeltaError, listing
-from ...system.hardware import usable_cores
+from ...errors import MetaDeltaError
 from ...system.memory import spare_memory
 from .images import Picture, read_image
+from .parallel import CHUNK, decode_all, decode_each
 
-CHUNK = 64  # Images that are decoded, embedded and answered together.
-
-_MEMORY_SHARE = 0.3  # Of what is spare. More than that goes to disk.
+_MEMORY_SHARE = 0.3  # Pixels that need more than this share of the spare memory go to disk.
 
 Shape = tuple[int, ...]  # (3, side, side) for images; (length,) for vectors.
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """`problems` says which `pictures` failed, by position. `pixels` has a row for each other."""
+
     pictures: list[Picture]
-    problems: dict[int, str]  # By position in `pictures`.
-    pixels: Tensor  # Of the others.
+    problems: dict[int, str]
+    pixels: Tensor
 
 
 def vector_length(picture: Picture) -> int | None:
@@ -53,32 +53,19 @@ def typical_side(pictures: Sequence[Picture]) -> int:
 
 
 def read_chunks(pictures: Iterable[Picture], shape: Shape) -> Iterator[Chunk]:
-    def read(numbered: tuple[int, Picture]) -> np.ndarray | str:
-        try:
-            return _read(*numbered, shape)
-        except MetaDeltaError as error:
-            return str(error)
-
-    remaining, kind = enumerate(pictures), _number_type(shape)
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        while chunk := list(islice(remaining, CHUNK)):
-            # Threads pay where there are files to decode, and cost where there are none.
-            in_memory = isinstance(chunk[0][1], np.ndarray)
-            outcomes = list(map(read, chunk) if in_memory else threads.map(read, chunk))
-            problems = {i: o for i, o in enumerate(outcomes) if isinstance(o, str)}
-            pixels: np.ndarray = np.array([o for o in outcomes if not isinstance(o, str)], kind)
-            yield Chunk([p for _, p in chunk], problems, torch.from_numpy(pixels).view(-1, *shape))
+    """Yield chunks with pixels of (count, *shape). The next one is decoded in the meantime."""
+    outcomes = decode_each(partial(_read, shape), enumerate(pictures), _is_encoded)
+    while chunk := list(islice(outcomes, CHUNK)):
+        problems = {i: str(o) for i, (_, o) in enumerate(chunk) if isinstance(o, MetaDeltaError)}
+        rows = [outcome for _, outcome in chunk if isinstance(outcome, np.ndarray)]
+        yield Chunk([picture for (_, picture), _ in chunk], problems, _stack(rows, shape))
 
 
 def read_all(pictures: Iterable[Picture], shape: Shape) -> Iterator[Tensor]:
-    """At a broken image, stop yielding and read on, so as to name all of them at once."""
-    problems: list[str] = []
-    for chunk in read_chunks(pictures, shape):
-        problems += chunk.problems.values()
-        if not problems:
-            yield chunk.pixels
-    if problems:
-        raise MetaDeltaError(f"Replace or remove these images:{listing(problems, most=1000)}")
+    """Yield pixels of (count, *shape), a chunk at a time, or name all the broken images."""
+    rows = decode_all(partial(_read, shape), enumerate(pictures), _is_encoded)
+    while chunk := list(islice(rows, CHUNK)):
+        yield _stack(chunk, shape)
 
 
 def read_together(pictures: Sequence[Picture], shape: Shape, scratch: Path | None = None) -> Tensor:
@@ -101,7 +88,16 @@ def _number_type(shape: Shape) -> type:
     return np.float32 if len(shape) == 1 else np.uint8
 
 
-def _read(number: int, picture: Picture, shape: Shape) -> np.ndarray:
+def _stack(rows: list[np.ndarray], shape: Shape) -> Tensor:
+    return torch.from_numpy(np.array(rows, _number_type(shape))).view(-1, *shape)
+
+
+def _is_encoded(numbered: tuple[int, Picture]) -> bool:
+    return not isinstance(numbered[1], np.ndarray)
+
+
+def _read(shape: Shape, numbered: tuple[int, Picture]) -> np.ndarray:
+    number, picture = numbered
     length, wanted = vector_length(picture), shape[0] if len(shape) == 1 else None
     if length != wanted:
         found, needed = (f"a vector of {n} numbers" if n else "an image" for n in (length, wanted))

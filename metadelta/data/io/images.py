@@ -26,6 +26,13 @@ def read_image(picture: Picture, size: int) -> np.ndarray:
     return np.ascontiguousarray(np.asarray(square).transpose(2, 0, 1))
 
 
+def read_thumbnail(picture: Picture, side: int) -> Image.Image:
+    """Return the image in its own proportions, at no more than `side` pixels a side."""
+    image = upright_rgb(picture, at_least=side)
+    image.thumbnail((side, side))
+    return image
+
+
 def upright_rgb(picture: Picture, at_least: int) -> Image.Image:
     """A large JPEG is decoded at a reduced size, of `at_least` pixels a side."""
     if isinstance(picture, np.ndarray):

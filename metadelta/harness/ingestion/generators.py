@@ -1,7 +1,6 @@
 """The tasks and batches that a submission receives."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
@@ -13,12 +12,12 @@ from torch import Tensor
 
 from ...data.datasets import Dataset
 from ...data.io.images import read_image
+from ...data.io.parallel import decode_all
 from ...data.tasks import TaskRows, TaskShape, draw_mixed_tasks
-from ...errors import MetaDeltaError, listing
-from ...system.hardware import usable_cores
 from ...system.memory import spare_memory, total_memory
 
-_MEMORY_SHARE, _SPARE_SHARE = 0.15, 0.2  # The most for decoded images: of all, and of the spare.
+# Decoded images take at most these shares of the total memory and of the spare memory.
+_MEMORY_SHARE, _SPARE_SHARE = 0.15, 0.2
 
 
 @dataclass
@@ -43,19 +42,8 @@ class ImageStore:
 
     def check(self, files: Iterable[Path]) -> None:
         """Decode the files now, and name all that cannot be."""
-
-        def problem(file: Path) -> str:
-            try:
-                self._read(file)
-            except MetaDeltaError as error:
-                return str(error)
-            return ""
-
-        with ThreadPoolExecutor(usable_cores()) as threads:
-            if problems := list(filter(None, threads.map(problem, files))):
-                raise MetaDeltaError(
-                    f"Replace these images or delete their rows:{listing(problems)}"
-                )
+        for _ in decode_all(self._read, files):
+            pass
 
     def floats(self, files: Sequence[Path]) -> Tensor:
         # NumPy asks for huge pages, which makes filling a large array several times faster.
@@ -80,7 +68,7 @@ class ImageStore:
 
 @dataclass
 class TaskGenerator:
-    """As officially, every call starts again from the same seed."""
+    """As in the official harness, every call starts again from the same seed."""
 
     store: ImageStore
     datasets: Sequence[Dataset]
@@ -88,9 +76,9 @@ class TaskGenerator:
     seed: int
 
     def __call__(self, count: int) -> Iterator[Task]:
-        for rows in draw_mixed_tasks(
-            self.datasets, self.shape, count * bool(self.datasets), self.seed
-        ):
+        if not self.datasets:
+            return
+        for rows in draw_mixed_tasks(self.datasets, self.shape, count, self.seed):
             yield self.store.task(self.datasets[rows.dataset], rows)
 
 
