@@ -46,7 +46,7 @@ def convert(
     sources: Annotated[
         list[Path],
         Argument(
-            help="Folders of class folders, CSV files, .npz archives or 2021 TFRecords folders."
+            help="Folders of labelled images, CSV or JSON tables, .npz archives or TFRecords."
         ),
     ],
     out: Out,
@@ -67,13 +67,15 @@ def convert(
     from ..data.sources import read_source
 
     require_free(out)
-    if not test and (sources[0] / "meta_test").is_dir() and len(sources) == 1:  # As in 2021.
+    # The 2021 challenge's data comes with its own split.
+    if not test and len(sources) == 1 and (sources[0] / "meta_test").is_dir():
         sources, test = [sources[0] / "meta_train"], [sources[0] / "meta_test"]
     if test and split:
         raise MetaDeltaError("The test sources are given, so there is nothing to --split.")
+    columns = file_column, label_column
     given, for_testing = (
-        [read_source(path, (file_column, label_column)) for path in paths]
-        for paths in (sources, test or [])
+        [read_source(path, columns) for path in sources],
+        [read_source(path, columns, split="test") for path in test or []],
     )
     if not test:
         by_class = split is SplitBy.classes or (split is None and len(given) == 1)

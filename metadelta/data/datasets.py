@@ -1,8 +1,9 @@
-"""Data in the challenge layout: `info/meta_splits.txt`, and a folder a data set."""
+"""Data in the challenge layout: `info/meta_splits.txt`, and a folder a data set.
+
+Bundles hold this module for `Dataset` but not the file readers, which are imported on use.
+"""
 
 import os
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,6 @@ import numpy as np
 
 from ..errors import MetaDeltaError, listing
 from ..system.files import read_json
-from .io.folders import read_class_folders
-from .io.tables import read_columns
 
 SPLITS_FILE = Path("info", "meta_splits.txt")
 SPLITS = ("meta-train", "meta-test")
@@ -40,6 +39,10 @@ class Dataset:
         labels = [ids.setdefault(label, len(ids)) for _, label in examples]
         return cls(name, [file for file, _ in examples], np.array(labels, np.int64), list(ids))
 
+    @property
+    def examples(self) -> list[tuple[Path, str]]:
+        return [(f, self.class_names[c]) for f, c in zip(self.files, self.labels, strict=True)]
+
     @cached_property
     def rows_by_class(self) -> list[np.ndarray]:
         return group_rows(self.labels)
@@ -61,6 +64,8 @@ def read_split(root: Path, split: str) -> list[Dataset]:
 
     A folder of class folders is split by class, always in the same way.
     """
+    from .sources import read_folder
+
     if not root.is_dir():
         raise MetaDeltaError(f"There is no data folder at {root}.")
     if (root / SPLITS_FILE).is_file():
@@ -70,7 +75,7 @@ def read_split(root: Path, split: str) -> list[Dataset]:
             f"{root / SPLITS_FILE} is missing. It must list the data sets, as in "
             '{"meta-train": ["A", "B"], "meta-test": ["C"]}.'
         )
-    examples = read_class_folders(root)
+    examples = read_folder(root)
     if len({label for _, label in examples}) < 2:
         raise MetaDeltaError(
             f"{root} is neither in the challenge layout, with {SPLITS_FILE}, "
@@ -107,26 +112,18 @@ def split_classes(
 
 
 def read_dataset(folder: Path) -> Dataset:
+    """Read one data set, as in Meta-Album: `info.json`, `labels.csv` and `images/`."""
+    from .io.annotations import read_annotations
+
     info = read_json(folder / "info.json")
     keys = ("image_column_name", "category_column_name")
     for key in keys:
         if not isinstance(info.get(key), str):
             raise MetaDeltaError(f"{folder / 'info.json'} must name a CSV column under {key!r}.")
-    examples = read_examples(folder / "labels.csv", [info[key] for key in keys], folder / "images")
-    return Dataset.of(folder.name, examples)
-
-
-def read_examples(table: Path, columns: Sequence[str], images: Path) -> list[tuple[Path, str]]:
-    """Read a CSV's file and label columns. File names are relative to `images`."""
-    rows = [(name.replace("\\", "/"), label) for name, label in read_columns(table, columns)]
-    if not rows:
-        raise MetaDeltaError(f"{table} lists no images.")
-    # One file in both the support and the query set would inflate the score.
-    if repeated := [name for name, n in Counter(name for name, _ in rows).items() if n > 1]:
-        raise MetaDeltaError(
-            f"{table} lists some images more than once. Keep one row each:{listing(repeated)}"
-        )
-    return [(images / name, unicodedata.normalize("NFC", label)) for name, label in rows]
+    columns = [info[key] for key in keys]
+    return Dataset.of(
+        folder.name, read_annotations(folder / "labels.csv", columns, folder / "images")
+    )
 
 
 def require_files(datasets: Sequence[Dataset]) -> None:

@@ -1,102 +1,132 @@
 """The one image reader. Whatever the file holds, an upright 8-bit RGB image comes out."""
 
 import io
-import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
-from pillow_heif import register_heif_opener
+from PIL import Image, UnidentifiedImageError
 
 from ...errors import MetaDeltaError
+from .arrays import to_eight_bits
+from .formats import loaded, read_header
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000  # This limits one image, and all that are being decoded at once.
 
 Picture = Path | bytes | np.ndarray | Image.Image
 
-register_heif_opener()
+_PALE = 224  # A drawing with nothing darker than this would vanish on white.
+_STRIP_PIXELS = 2**20
+_TURNS: dict[object, Image.Transpose] = {  # The keys are EXIF orientations.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit applies.
 
 
 def read_image(picture: Picture, size: int) -> np.ndarray:
     """Return uint8 pixels of shape (3, size, size), resized as the official harness does."""
-    square = upright_rgb(picture, at_least=4 * size).resize((size, size), Image.Resampling.BILINEAR)
+    with ExitStack() as held:
+        square = _decode(picture, 4 * size, held).resize((size, size), Image.Resampling.BILINEAR)
     return np.ascontiguousarray(np.asarray(square).transpose(2, 0, 1))
 
 
 def read_thumbnail(picture: Picture, side: int) -> Image.Image:
     """Return the image in its own proportions, at no more than `side` pixels a side."""
-    image = upright_rgb(picture, at_least=side)
-    image.thumbnail((side, side))
+    with ExitStack() as held:
+        image = _decode(picture, side, held)
+        image.thumbnail((side, side))
     return image
 
 
 def upright_rgb(picture: Picture, at_least: int) -> Image.Image:
-    """A large JPEG is decoded at a reduced size, of `at_least` pixels a side."""
+    """Return the whole image. A large JPEG is reduced, to `at_least` pixels a side or more."""
+    with ExitStack() as held:
+        return _decode(picture, at_least, held)
+
+
+class _PixelBudget:
+    """Makes threads wait while others hold MAX_PIXELS, so that more threads take no more memory."""
+
+    def __init__(self) -> None:
+        self._held = 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def reserve(self, pixels: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._held + pixels <= MAX_PIXELS)
+            self._held += pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held -= pixels
+                self._changed.notify_all()
+
+
+_BUDGET = _PixelBudget()
+
+
+def _decode(picture: Picture, at_least: int, held: ExitStack) -> Image.Image:
+    """The image counts against the pixel budget until `held` closes."""
     if isinstance(picture, np.ndarray):
-        picture = Image.fromarray(to_eight_bits(picture))
-    if isinstance(picture, Image.Image):
-        return _to_rgb(ImageOps.exif_transpose(picture))
-    name = picture if isinstance(picture, Path) else "A record"
-    source = picture if isinstance(picture, Path) else io.BytesIO(picture)
+        return _to_rgb(Image.fromarray(to_eight_bits(picture)))
+    name = picture if isinstance(picture, Path) else getattr(picture, "filename", "") or "An item"
+    limit = MAX_PIXELS
     try:
-        with Image.open(source) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image.draft(None, (at_least, at_least))
-            is_deep = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", "")[:1])
-            upright = ImageOps.exif_transpose(image)
-            return _to_rgb(_with_low_bytes(upright, source) if is_deep else upright)
+        if isinstance(picture, Image.Image):
+            held.enter_context(_BUDGET.reserve(min(picture.width * picture.height, MAX_PIXELS)))
+            image, orientation = loaded(picture)
+            image = image.copy()  # The caller's own image must not be resized in place.
+        else:
+            with picture.open("rb") if isinstance(picture, Path) else io.BytesIO(picture) as file:
+                header = read_header(file, at_least)
+                if header.pixels > (limit := int(MAX_PIXELS / max(1, header.memory_factor))):
+                    raise Image.DecompressionBombError
+                held.enter_context(_BUDGET.reserve(int(header.pixels * header.memory_factor)))
+                image, orientation = header.decode()
+                del header  # It holds the image, which each step below replaces with a copy.
+        image = _to_rgb(image)
+        return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
     except Image.DecompressionBombError as error:
-        raise MetaDeltaError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
+        raise MetaDeltaError(f"{name} has over {limit:,} pixels. Scale it down.") from error
+    except UnidentifiedImageError as error:
+        raise MetaDeltaError(f"{name} cannot be read as an image: unknown format.") from error
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # On a damaged file, each decoder raises its own kinds.
+        reason = getattr(error, "strerror", None) or error
         raise MetaDeltaError(f"{name} cannot be read as an image: {reason}.") from error
-
-
-def _with_low_bytes(high: Image.Image, source: Path | io.BytesIO) -> Image.Image:
-    """Of 16-bit colour Pillow keeps the high bytes, which leaves 12-bit data nearly black.
-
-    Told the opposite byte order, it gives the low bytes.
-    """
-    values = np.asarray(high).astype(np.uint16)
-    if values[..., :3].max() >= 16:
-        return high
-
-    def swapped(layout: str) -> str:
-        is_big = layout.endswith("B") or (layout.endswith("N") and sys.byteorder == "big")
-        return layout[:-1] + ("L" if is_big else "B")
-
-    with Image.open(source) as image:
-        for index, tile in enumerate(image.tile):
-            given: Any = tile.args
-            arguments = (
-                swapped(given) if isinstance(given, str) else (swapped(given[0]), *given[1:])
-            )
-            image.tile[index] = tile._replace(args=arguments)
-        values = values << 8 | np.asarray(ImageOps.exif_transpose(image))
-    channels = [to_eight_bits(part) for part in (values[..., :3], values[..., 3:]) if part.size]
-    return Image.fromarray(np.dstack(channels))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(to_eight_bits(np.asarray(image)))
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image.convert("RGB")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    flat = Image.new("RGB", image.size)
+    _lay_on("white", image, flat)
+    darkest = np.min(flat.getextrema())
+    if darkest >= _PALE:
+        _lay_on("black", image, flat)
+        if not flat.getbbox():  # Nothing is drawn, so it matches the blank of a dark drawing.
+            _lay_on("white", image, flat)
+    return flat
 
 
-def to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """Scale from the narrowest usual range that holds the values: 0 to 1, or 8, 12 or 16 bits."""
-    if values.dtype == np.uint8:
-        return values
-    brightest = values.max()
-    ranges = (1, 255, 4095, 65535) if values.dtype.kind in "fb" else (255, 4095, 65535)
-    white = next((limit for limit in ranges if brightest <= limit), brightest)
-    if white == 4095 and not (values % 257).any():  # A dark 8-bit picture saved in 16 bits.
-        white = 65535
-    return np.rint(values.clip(0) * np.float32(255 / white)).astype(np.uint8)
+def _lay_on(colour: str, image: Image.Image, out: Image.Image) -> None:
+    """Work a strip at a time, since compositing makes three copies."""
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height))).convert("RGBA")
+        out.paste(Image.alpha_composite(Image.new("RGBA", strip.size, colour), strip), (0, top))
