@@ -68,6 +68,7 @@ def predict(
     from ..classifier.outputs.resuming import resumable_log, temporary_log
     from ..classifier.outputs.sorting import sort_images
     from ..data.io.folders import find_images
+    from ..system.files import content_digest
     from .counting import counting
 
     files = partial(find_images, images, skip=sort_into)  # Searched again, to keep memory flat.
@@ -77,6 +78,8 @@ def predict(
         raise MetaDeltaError(f"There are no images in {', '.join(map(str, images))}.")
 
     with reserved(outputs, sort_into, overwrite), ExitStack() as stack:
+        # Taken before loading, so that an old model's answers never count as its replacement's.
+        model_digest = content_digest([model]) if out and model.is_file() else ""
         classifier = FewShotClassifier.load(model, trust or ())
         labels = [str(label) for label in classifier.classes_]
         if unknown and UNKNOWN in labels:
@@ -85,7 +88,8 @@ def predict(
             )
         top = min(top, len(labels))
         if out:
-            job = f"{__version__} {_digest(model, trust or ())} {top=} {unknown=}"
+            code_digest = content_digest(_source_files(trust or ()))
+            job = f"{__version__} {model_digest} {code_digest} {top=} {unknown=}"
             log = stack.enter_context(resumable_log(out, job, afresh=overwrite))
         else:
             log = stack.enter_context(temporary_log())
@@ -117,13 +121,11 @@ def predict(
         )
 
 
-def _digest(model: Path, trusted: Sequence[str]) -> str:
-    """Identify the model by its content, and by that of the user's own modules that it runs."""
-    from ..system.files import content_digest
-
+def _source_files(trusted: Sequence[str]) -> list[Path]:
+    """Return the files of the user's own modules that the model has imported."""
     modules = (sys.modules.get(name.partition(":")[0]) for name in sorted(trusted))
     sources = (getattr(module, "__file__", None) for module in modules)
-    return content_digest([model, *(Path(source) for source in sources if source)])
+    return [Path(source) for source in sources if source]
 
 
 def _print_as_csv_file() -> None:
