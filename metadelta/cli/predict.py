@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -67,17 +68,19 @@ def predict(
     from ..classifier.outputs.predictions import UNKNOWN, CsvWriter, predict_files, save_csv
     from ..classifier.outputs.resuming import resumable_log, temporary_log
     from ..classifier.outputs.sorting import sort_images
-    from ..data.io.folders import find_images
+    from ..data.io.folders import PassedOverWarning, find_images
     from ..system.files import content_digest
     from .counting import counting
 
     files = partial(find_images, images, skip=sort_into)  # Searched again, to keep memory flat.
     outputs = [path for path in (out, gallery) if path]
-    require_apart(outputs, sort_into, model, files())
     if not (total := sum(1 for _ in files())):
         raise MetaDeltaError(f"There are no images in {', '.join(map(str, images))}.")
 
-    with reserved(outputs, sort_into, overwrite), ExitStack() as stack:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.simplefilter("ignore", PassedOverWarning)  # The first search has named them.
+        require_apart(outputs, sort_into, model, files())
+        stack.enter_context(reserved(outputs, sort_into, overwrite))
         # Taken before loading, so that an old model's answers never count as its replacement's.
         model_digest = content_digest([model]) if out and model.is_file() else ""
         classifier = FewShotClassifier.load(model, trust or ())

@@ -101,9 +101,11 @@ def test_fit_reports_each_class_and_never_overwrites_unasked(photos):
 @pytest.mark.slow
 def test_a_broken_image_is_marked_and_the_rest_goes_on():
     Path("new/0/broken.JPG").write_text("no image")
+    Path("new/notes.txt").touch()
     outcome = metadelta("predict", "model", "new", "--out", "out.csv", check=False)
     header, broken, *rows = table()
     assert outcome.returncode == 1 and "broken.JPG cannot be read" in outcome.stderr
+    assert outcome.stderr.startswith("Warning: ") and outcome.stderr.count("notes.txt") == 1
     assert header == ["file", "label", "confidence"]
     assert broken == ["new/0/broken.JPG", "(unreadable)", ""]
     assert [row[1] for row in rows] == ["007"] * 4 + ["'=<b>Größe"] * 4 + ["NA"] * 4
