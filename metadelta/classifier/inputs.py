@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -112,13 +112,13 @@ def _frame_rows(frame: Any) -> np.ndarray:
 def _is_one_image(images: Any) -> bool:
     if isinstance(images, Image.Image | _ENCODED) or hasattr(images, "read"):
         return True
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     return (len(shape) == 3 and shape[2] in (1, 3, 4)) or _is_channels_first(images)
 
 
 def _is_channels_first(images: Any) -> bool:
     """Whether a 3-D array is one RGB image, or RGBA with a flat alpha, and not several greys."""
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     if len(shape) != 3 or shape[2] in (1, 3, 4) or 0 in shape:
         return False
     return shape[0] == 3 or (shape[0] == 4 and bool(images[3].min() == images.max() > 0))

@@ -175,6 +175,10 @@ def test_a_tiff_of_many_bands_is_refused():
         read_image(bands, 16)
 
 
+def test_every_form_of_an_image_has_its_size_read():
+    assert {chunks.typical_side([picture, b"broken"]) for picture in FORMS.values()} == {32}
+
+
 def test_the_callers_image_is_left_alone():
     image = Image.fromarray(NOISE)
     assert read_thumbnail(image, 14).size == (14, 10)

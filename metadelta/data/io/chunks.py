@@ -3,7 +3,6 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -11,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ...errors import MetaDeltaError
 from ...system.memory import spare_memory
-from .images import Picture, read_image
+from .images import Picture, longer_side, read_image
 from .parallel import CHUNK, decode_all, decode_each
 
 _MEMORY_SHARE = 0.3  # Pixels that need more than this share of the spare memory go to disk.
@@ -38,18 +36,9 @@ def vector_length(picture: Picture) -> int | None:
 
 
 def typical_side(pictures: Sequence[Picture]) -> int:
-    """The median of a sample's longer sides. Broken images are named later, when they are read."""
-    sides = []
-    for picture in pictures[:: max(1, len(pictures) // 50)]:
-        if isinstance(picture, Path):
-            with (
-                suppress(OSError, ValueError, Image.DecompressionBombError),
-                Image.open(picture) as image,
-            ):
-                sides.append(max(image.size))
-        elif isinstance(picture, Image.Image | np.ndarray):
-            sides.append(max(picture.size if isinstance(picture, Image.Image) else picture.shape))
-    return int(np.median(sides or [0]))
+    """The median of a sample's longer sides."""
+    sides = filter(None, map(longer_side, pictures[:: max(1, len(pictures) // 50)]))
+    return int(np.median(list(sides) or [0]))
 
 
 def read_chunks(pictures: Iterable[Picture], shape: Shape) -> Iterator[Chunk]:

@@ -1,6 +1,7 @@
 """Opening image files: with Pillow, or where it would lose depth, with tifffile or imagecodecs."""
 
 import io
+import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +31,7 @@ Decoded = tuple[Image.Image, object]  # An image and its EXIF orientation.
 class Header:
     """What is known of a file before its pixels are decoded."""
 
-    pixels: int
+    size: tuple[int, int]
     memory_factor: float  # The memory to decode a pixel, relative to an 8-bit PNG's.
     decode: Callable[[], Decoded]
 
@@ -46,15 +47,15 @@ def read_header(file: IO[bytes], at_least: int) -> Header:
         if signature.startswith(_TIFF_SIGNATURES):
             return _tiff(file)
         raise
-    pixels = image.width * image.height
+    size = image.size
     if image.format == "TIFF" and _is_deep_tiff(image):
         return _tiff(file)
     if image.format in ("JPEG", "MPO"):
         image.draft(None, (at_least, at_least))
         is_progressive = image.info.get("progressive")  # Its coefficients are held at full size.
-        factor = 1 if is_progressive else image.width * image.height / pixels
-        return Header(pixels, factor, lambda: _decode_jpeg(image, file, at_least))
-    return Header(pixels, _MEMORY_FACTORS.get(image.format or "", 1), lambda: loaded(image))
+        factor = 1 if is_progressive else image.width * image.height / math.prod(size)
+        return Header(size, factor, lambda: _decode_jpeg(image, file, at_least))
+    return Header(size, _MEMORY_FACTORS.get(image.format or "", 1), lambda: loaded(image))
 
 
 def loaded(image: Image.Image) -> Decoded:
@@ -107,8 +108,8 @@ def _png(file: IO[bytes]) -> Header:
         return _from_bands(values, has_alpha=values.shape[2] in (2, 4)), orientation
 
     if is_deep:
-        return Header(width * height, channels / 2, decode_deep)
-    return Header(width * height, 1, decode_with_pillow)
+        return Header((width, height), channels / 2, decode_deep)
+    return Header((width, height), 1, decode_with_pillow)
 
 
 def _without_metadata(file: IO[bytes]) -> IO[bytes]:
@@ -158,8 +159,8 @@ def _tiff(file: IO[bytes]) -> Header:
         )
         return image, page.tags.valueof("Orientation")
 
-    factor = max(1, bands * page.bitspersample / 32)
-    return Header(page.imagewidth * page.imagelength * page.imagedepth, factor, decode)
+    factor = max(1, page.imagedepth * bands * page.bitspersample / 32)
+    return Header((page.imagewidth, page.imagelength), factor, decode)
 
 
 def _from_bands(

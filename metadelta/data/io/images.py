@@ -1,11 +1,13 @@
 """The one image reader. Whatever the file holds, an upright 8-bit RGB image comes out."""
 
 import io
+import math
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -31,6 +33,9 @@ _TURNS: dict[object, Image.Transpose] = {  # The keys are EXIF orientations.
 }
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit applies.
+# The C library keeps freed blocks of up to 32 MB for the thread that used them, so that with
+# Pillow's 16 MB blocks every thread would go on holding the memory of its largest image.
+Image.core.set_block_size(max(Image.core.get_block_size(), 64 * 2**20))
 
 
 def read_image(picture: Picture, size: int) -> np.ndarray:
@@ -52,6 +57,15 @@ def upright_rgb(picture: Picture, at_least: int) -> Image.Image:
     """Return the whole image. A large JPEG is reduced, to `at_least` pixels a side or more."""
     with ExitStack() as held:
         return _decode(picture, at_least, held)
+
+
+def longer_side(picture: Picture) -> int | None:
+    """Read it from the header. It is None for a broken file, which is named when it is decoded."""
+    if isinstance(picture, Image.Image | np.ndarray):
+        return max(picture.size if isinstance(picture, Image.Image) else picture.shape)
+    with suppress(Exception), _open(picture) as file:
+        return max(read_header(file, at_least=1).size)
+    return None
 
 
 class _PixelBudget:
@@ -77,6 +91,10 @@ class _PixelBudget:
 _BUDGET = _PixelBudget()
 
 
+def _open(picture: Path | bytes) -> IO[bytes]:
+    return picture.open("rb") if isinstance(picture, Path) else io.BytesIO(picture)
+
+
 def _decode(picture: Picture, at_least: int, held: ExitStack) -> Image.Image:
     """The image counts against the pixel budget until `held` closes."""
     if isinstance(picture, np.ndarray):
@@ -89,11 +107,12 @@ def _decode(picture: Picture, at_least: int, held: ExitStack) -> Image.Image:
             image, orientation = loaded(picture)
             image = image.copy()  # The caller's own image must not be resized in place.
         else:
-            with picture.open("rb") if isinstance(picture, Path) else io.BytesIO(picture) as file:
+            with _open(picture) as file:
                 header = read_header(file, at_least)
-                if header.pixels > (limit := int(MAX_PIXELS / max(1, header.memory_factor))):
+                pixels = math.prod(header.size)
+                if pixels > (limit := int(MAX_PIXELS / max(1, header.memory_factor))):
                     raise Image.DecompressionBombError
-                held.enter_context(_BUDGET.reserve(int(header.pixels * header.memory_factor)))
+                held.enter_context(_BUDGET.reserve(int(pixels * header.memory_factor)))
                 image, orientation = header.decode()
                 del header  # It holds the image, which each step below replaces with a copy.
         image = _to_rgb(image)

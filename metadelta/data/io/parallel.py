@@ -11,6 +11,8 @@ from ...system.hardware import usable_cores
 
 CHUNK = 64  # The number of images that are decoded ahead, and that are embedded together.
 
+_MAX_THREADS = 16  # Each thread keeps some tens of megabytes that it has freed.
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -29,7 +31,7 @@ def decode_each(
         except MetaDeltaError as error:
             return item, MetaDeltaError(str(error))  # The traceback would keep the pixels alive.
 
-    threads = ThreadPoolExecutor(usable_cores())
+    threads = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS))
     pending: deque[Callable[[], tuple[T, R | MetaDeltaError]]] = deque()
     try:
         for item in items:
