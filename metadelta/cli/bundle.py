@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..errors import MetaDeltaError
 from . import options
 
 Out = Annotated[Path, Option(help="The zip to write.")]
@@ -33,12 +34,19 @@ def bundle(
 ) -> None:
     """Pack MetaDelta, with its weights, as a challenge submission."""
     from ..config import load_config
+    from ..config.checks import check_used_in_runs
+    from ..config.loading import written_settings
     from ..data.run_context import TestSize
     from ..harness.ingestion.job import draw_protocol_tasks
     from ..packaging.bundle import SIZE_LIMIT, check_bundle, pack_submission
     from ..packaging.zips import new_zip
 
     settings = load_config(preset, config, time_budget=time_budget, protocol=protocol, tasks=tasks)
+    check_used_in_runs(settings, written_settings(config), str(config))
+    if like and (test_datasets or test_images):
+        raise MetaDeltaError(
+            "--like takes the place of --test-datasets and --test-images. Give one."
+        )
     if like:
         size = TestSize.of(
             draw_protocol_tasks(like, settings.protocol, settings.tasks, settings.seed)[1]

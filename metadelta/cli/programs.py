@@ -3,35 +3,31 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
-from ..config import load_config
 from ..data.datasets import shipped
 from ..data.protocols import PROTOCOLS
-from ..harness.ingestion.job import Ingestion
-from ..harness.ingestion.submissions import METADELTA
 from ..harness.ingestion.watchdog import ingest
-from ..harness.pipeline import Terms, submission_options
-from ..harness.scoring.scorer import PAGE, Scoring, score
-from ..system.files import saved_learner
+from ..harness.outputs import PAGE
+from ..harness.scoring.scorer import Scoring, score
 from .exits import clean_exit
+from .launch import ingestion_request
 from .progress import progress
 from .tables import print_scores
-
-_EXIT_SECONDS = 0.5
 
 
 @clean_exit()
 def ingestion() -> None:
+    """Meta-train and meta-test a submission."""
     parser = _parser("Meta-train and meta-test a submission.", debug_mode=0)
     add = parser.add_argument
     add("--output_dir_ingestion", type=Path, default=Path("ingestion_output"))
     add(
         "--submission_dir",
         type=Path,
-        default=METADELTA,
         help="a folder or zip (default: MetaDelta)",
     )
     add("--image_size", type=int, help="default: the protocol's")
@@ -46,33 +42,27 @@ def ingestion() -> None:
     if not _debug(flags):
         return
 
-    config = load_config(
-        flags.preset,
-        flags.config,
+    request = ingestion_request(
+        flags.input_data_dir,
+        flags.output_dir_ingestion,
+        preset=flags.preset,
+        file=flags.config,
+        submission=flags.submission_dir,
+        learner=flags.learner,
+        ray=flags.ray,
+        resume=flags.resume,
         time_budget=flags.time_budget,
         seed=flags.seed,
         protocol=flags.protocol,
         tasks=flags.test_tasks_per_dataset,
     )
-    terms = Terms.of(
-        config, flags.submission_dir, bool(flags.preset or flags.config), flags.time_budget
-    )
-    learner = flags.learner and saved_learner(flags.learner)
-    request = Ingestion(
-        flags.input_data_dir,
-        flags.output_dir_ingestion,
-        flags.submission_dir,
-        config.protocol,
-        config.tasks,
-        flags.image_size,
-        config.seed,
-        deadline=terms.deadline and terms.deadline - _EXIT_SECONDS,
+    request = replace(
+        request,
+        image_size=flags.image_size,
         max_task_seconds=flags.max_time,
         overwrite=flags.overwrite_previous_results,
-        resume=flags.resume,
-        options=submission_options(terms.config, learner, flags.ray),
     )
-    # Plain lines even on a terminal, since the submission prints there too.
+    # Progress is shown as plain lines even on a terminal, since the submission prints there too.
     shown = (
         progress(Console(force_terminal=False)) if flags.verbose else nullcontext(lambda _: None)
     )
@@ -80,10 +70,14 @@ def ingestion() -> None:
         status = ingest(request, observe)
     if flags.verbose:
         print(f"Answered {status.answered} tasks in {flags.output_dir_ingestion}")
+    elif flags.resume:  # That work was resumed is said even with --noverbose.
+        for note in status.report.get("notes", []):
+            print(note)
 
 
 @clean_exit()
 def scoring() -> None:
+    """Score the output of ingestion."""
     parser = _parser("Score the output of ingestion.", debug_mode=1)
     parser.add_argument("--results_dir", type=Path, default=Path("ingestion_output"))
     parser.add_argument("--output_dir_scoring", type=Path, default=Path("scoring_output"))
@@ -122,12 +116,12 @@ def _parser(description: str, debug_mode: int) -> ArgumentParser:
     add("--seed", type=int, help="default: 93")
     add("--debug_mode", type=int, default=debug_mode, choices=range(4), help="as officially")
     _add_switch(parser, "verbose", True, "show progress")
-    _add_switch(parser, "overwrite_previous_results", False, "delete, not rename, earlier output")
+    _add_switch(parser, "overwrite_previous_results", False, "delete, not move, earlier output")
     return parser
 
 
 def _add_switch(parser: ArgumentParser, name: str, default: bool, meaning: str) -> None:
-    """As Abseil has them: --name, --name=False and --noname."""
+    """Add a flag in the official programs' forms: --name, --name=False and --noname."""
     parser.add_argument(
         f"--{name}", type=_boolean, nargs="?", const=True, default=default, help=meaning
     )

@@ -1,7 +1,7 @@
 """Live progress on a terminal; plain lines anywhere else."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,13 +11,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..harness.ingestion.watchdog import Status
+from ..harness.ingestion.watchdog import Observer, Status
 
 _HEARTBEAT_SECONDS = 30
 
 
 @contextmanager
-def progress(console: Console) -> Iterator[Callable[[Status], None]]:
+def progress(console: Console) -> Iterator[Observer]:
     """Yield the function that ingestion calls with its status."""
     if not console.is_terminal:
         yield _PlainLines(console)

@@ -44,35 +44,31 @@ def run(
     """Meta-train, meta-test and score, within a time budget."""
     from rich.console import Console
 
-    from ..config import load_config
     from ..data.datasets import shipped
-    from ..harness.pipeline import Run, Terms, run_and_score
-    from ..harness.scoring.scorer import PAGE
+    from ..harness.outputs import PAGE
+    from ..harness.pipeline import run_and_score
+    from .launch import ingestion_request
     from .progress import progress
     from .tables import print_scores
 
-    if submission and ray:
-        raise MetaDeltaError("--ray runs MetaDelta's own workers, so it cannot run a --submission.")
-    settings = load_config(
-        preset,
-        config,
+    names = None if devices is None else devices.replace(",", " ").split()
+    if names == []:
+        raise MetaDeltaError("--devices names no device. Give 'cpu' or '0,1', or leave it out.")
+    request = ingestion_request(
+        data or shipped("sample_data"),
+        out,
+        preset=preset,
+        file=config,
+        submission=submission,
+        learner=learner,
+        ray=ray,
+        resume=resume,
         time_budget=time_budget,
         tasks=tasks,
         seed=seed,
         protocol=protocol,
         max_workers=workers,
-        devices=devices.replace(",", " ").split() if devices else None,
-    )
-    terms = Terms.of(settings, submission, bool(preset or config), time_budget)
-    request = Run(
-        data or shipped("sample_data"),
-        out,
-        settings,
-        terms,
-        submission=submission,
-        learner=learner,
-        ray=ray,
-        resume=resume,
+        devices=names,
     )
     with progress(Console()) as observe:
         results = run_and_score(request, observe)

@@ -35,6 +35,7 @@ def print_table(rows: list[list[str]], style: str = "table") -> None:
 
 
 def print_scores(results: Results) -> None:
+    """Print the score on each data set, and on all."""
     rows = [["Data set", "Tasks", results.metric.replace("_", " ").capitalize()]]
     for name, tasks in [*results.by("dataset").items(), ("All", list(results.tasks))]:
         mean, interval = results.score(tasks)

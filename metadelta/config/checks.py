@@ -40,18 +40,36 @@ def check_inherited_plan(base: dict[str, Any], change: dict[str, Any], source: s
     """A file that extends a config with a plan cannot change what that plan has settled."""
     if not base.get("plan") or "plan" in change:
         return
-    settled = [f"validation.{key}" for key in _PLANNED_VALIDATION & set(_at(change, "validation"))]
-    for name, worker in _at(change, "workers").items():
-        keys = _PLANNED & set(_at(worker))
-        keys |= {f"training.{key}" for key in _PLANNED_TRAINING & set(_at(worker, "training"))}
+    settled = [
+        f"validation.{key}" for key in _PLANNED_VALIDATION & set(mapping_at(change, "validation"))
+    ]
+    for name, worker in mapping_at(change, "workers").items():
+        keys = _PLANNED & set(mapping_at(worker))
+        keys |= {
+            f"training.{key}" for key in _PLANNED_TRAINING & set(mapping_at(worker, "training"))
+        }
         settled += [f"workers.{name}.{key}" for key in keys]
-        if worker and name not in _at(base, "plan", "workers"):
+        if worker and name not in mapping_at(base, "plan", "workers"):
             settled.append(f"workers.{name}")
     if settled:
         raise MetaDeltaError(
             f"{source}: {min(settled)} has no effect under the plan that the file inherits. "
             "Add 'plan: null' to plan again."
         )
+
+
+def check_used_in_runs(config: Config, written: dict[str, Any], source: str) -> None:
+    """Refuse the written settings that only `fit` reads, for the commands that meta-train."""
+    for key in ("challengers", "lifelong"):
+        if key in written and getattr(config, key):
+            raise MetaDeltaError(f"{source}: {key} is for 'metadelta fit' alone. Remove it.")
+    for name, worker in config.workers.items():
+        training = mapping_at(written, "workers", name, "training")
+        if training and "max_batches" not in training and not worker.training.max_batches:
+            raise MetaDeltaError(
+                f"{source}: workers.{name}.training.{min(training)} has no effect, since the "
+                "worker inherits 'max_batches: 0'. Set training.max_batches too."
+            )
 
 
 def _problem(worker: WorkerConfig, written: dict[str, Any], group: str) -> str | None:
@@ -85,7 +103,7 @@ def _is_sized_twice(views: Views) -> bool:
     return any(view.size and view.scale for view in views)
 
 
-def _at(settings: Any, *keys: str) -> dict[str, Any]:
+def mapping_at(settings: Any, *keys: str) -> dict[str, Any]:
     """The mapping under these keys, or an empty one. Wrong types are refused later, by name."""
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None

@@ -5,6 +5,7 @@ import difflib
 import json
 import math
 from contextlib import suppress
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -12,6 +13,7 @@ from ..errors import MetaDeltaError
 
 T = TypeVar("T")
 
+_hints = cache(get_type_hints)
 _DESCRIPTIONS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -73,7 +75,7 @@ def _parse(kind: Any, raw: Any, key: str) -> Any:
 
 def _parse_dataclass(kind: Any, raw: Any, key: str) -> Any:
     _require(isinstance(raw, dict), key or "the file", "a mapping", raw)
-    hints = get_type_hints(kind, include_extras=True)
+    hints = _hints(kind, include_extras=True)
     prefix = f"{key}." if key else ""
     for name in raw:
         if name not in hints:

@@ -14,14 +14,15 @@ from .tasks import TaskRows
 class TestSize:
     """How much meta-testing there will be. It says nothing of any image or label."""
 
-    __test__ = False  # Not a test case, whatever pytest makes of the name.
+    __test__ = False  # This stops pytest from collecting the class.
 
     tasks: int
     distinct_images: int
-    task_images: int  # The root mean square, since the large tasks cost the most.
+    task_images: int  # This is the root mean square, since the large tasks cost the most.
 
     @classmethod
     def of(cls, tasks: Sequence[TaskRows]) -> "TestSize":
+        """Count the images of tasks that have been drawn."""
         distinct = {(task.dataset, row) for task in tasks for row in task.rows.tolist()}
         typical = np.sqrt(np.mean([len(task.rows) ** 2 for task in tasks]))
         return cls(len(tasks), len(distinct), round(typical))
@@ -34,7 +35,7 @@ class TestSize:
         datasets: int | None,
         distinct_images: int | None,
     ) -> "TestSize":
-        """For data that cannot be seen. Unless told otherwise, no image is taken to repeat."""
+        """Estimate for unseen data. Without `distinct_images`, no image is taken to repeat."""
         rules = PROTOCOLS[protocol]
         tasks = (per_dataset or rules.tasks) * (datasets or rules.test_datasets)
         ways, shots = (
@@ -48,11 +49,13 @@ class TestSize:
 
 @dataclass(frozen=True)
 class RunContext:
-    deadline: float | None  # By `time.time()`, for the last task's answer.
+    """The rules of one run, and the user's options for the submission."""
+
+    deadline: float | None  # The last task must be answered by this `time.time()`.
     test: TestSize
     protocol: str
     image_size: int
     balanced_queries: bool
     seed: int
-    options: dict[str, Any] = field(default_factory=dict)  # The user's, for the submission to read.
-    resume_from: str | None = None  # The model folder of the interrupted run that this carries on.
+    options: dict[str, Any] = field(default_factory=dict)
+    resume_from: str | None = None  # A resumed run gets the interrupted run's model folder.

@@ -31,6 +31,8 @@ class TaskShape:
 
 @dataclass(frozen=True, eq=False)
 class TaskRows:
+    """One task. `support` and `query` are row numbers in its data set; labels start at 0."""
+
     dataset: int  # The position of the task's data set among those drawn from.
     classes: np.ndarray  # The data set's class id for each label of the task.
     support: np.ndarray
@@ -57,6 +59,7 @@ def draw_task(
     shape: TaskShape,
     dataset: int,
 ) -> TaskRows:
+    """Draw one task from the data set at position `dataset`."""
     ways = _draw_number(random, shape.ways, floor=2, ceiling=len(rows_by_class))
     spare = min(map(len, rows_by_class)) - shape.queries
     shots = _draw_number(random, shape.shots, floor=1, ceiling=spare)

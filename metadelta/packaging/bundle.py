@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import jinja2
 
 from .. import __version__
 from ..config import Config, Plan, WorkerPlan
-from ..config.plugins import resolve
+from ..config.plugins import plugin_sources, resolve
 from ..config.schema import plain
 from ..data.protocols import PROTOCOLS
 from ..data.run_context import TestSize
@@ -22,13 +21,12 @@ from ..decoders import build_decoder
 from ..encoders import build_encoder
 from ..encoders.weights import save_weights
 from ..errors import MetaDeltaError
-from ..harness.ingestion.submissions import METADELTA
 from ..harness.scoring.results import Results
 from ..submission.origin import BUNDLE_CONFIG, BUNDLE_PACKAGE, BUNDLE_TEST_SIZE, BUNDLE_WEIGHTS
 from ..system.files import write_json
-from .zips import PACKAGE, TEMPLATES, add_tree
+from .zips import OWN_SUBMISSION, PACKAGE, TEMPLATES, add_tree
 
-SIZE_LIMIT = 300_000_000  # CodaLab's default, in bytes.
+SIZE_LIMIT = 300_000_000  # This is CodaLab's default limit, in bytes.
 
 _HOST_LIBRARIES = {
     "torch": "torch",
@@ -43,7 +41,7 @@ _BUNDLED = "system config encoders decoders training ensemble learner budget run
 _BUNDLED_DATA = "__init__ batches datasets pixels pool protocols run_context tasks"
 _BUNDLED_IO = "__init__ folders tables"
 _NOT_BUNDLED = ["__main__.py", "locks.py", "pretrain", "program", "ray_cluster.py"]
-# [size, ways, shots, queries]: 20 images a class is all that Omniglot has.
+# An episode is [size, ways, shots, queries]. Omniglot has only 20 images per class.
 _GIN = """\
 DataGenerator.batch_config = None
 DataGenerator.episode_config = [{size}, 5, 5, 15]
@@ -54,7 +52,7 @@ DataGenerator.mode = 'episode'
 
 
 def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) -> Config:
-    """Return the config as the bundle holds it."""
+    """Add the code, the weights and the config. Return the config as the bundle holds it."""
     size = PROTOCOLS[config.protocol].image_size
     build_decoder(config.decoder)
     workers = config.active_workers(size)
@@ -73,12 +71,12 @@ def pack_submission(archive: zipfile.ZipFile, config: Config, test: TestSize) ->
 
     for module in _learners_modules():
         archive.write(module, f"{BUNDLE_PACKAGE}/{module.relative_to(PACKAGE).as_posix()}")
-    for source in sorted(set(map(_plugin_source, config.plugins))):
+    for source in sorted(_plugins_code(config)):
         add_tree(archive, source, source.name)
     archive.writestr("model.py", _model_py(config.protocol))
     for file in ("metadata", "config.json"):
-        archive.write(METADELTA / file, file)
-    if config.protocol != "cross-domain":
+        archive.write(OWN_SUBMISSION / file, file)
+    if PROTOCOLS[config.protocol].year == 2021:
         archive.writestr("config.gin", _GIN.format(size=size))
     return config
 
@@ -122,13 +120,15 @@ def _learners_modules() -> list[Path]:
     return sorted(f for f in files if set(f.relative_to(PACKAGE).parts).isdisjoint(_NOT_BUNDLED))
 
 
-def _plugin_source(name: str) -> Path:
-    """The file of a plug-in's module, or the folder of its top package."""
-    resolve("plug-in", name, {})
-    file = Path(sys.modules[re.split("[.:]", name)[0]].__file__ or "")
-    if not file.is_file():
-        raise MetaDeltaError(f"To be bundled, the package of {name} needs an __init__.py.")
-    return file.parent if file.name == "__init__.py" else file
+def _plugins_code(config: Config) -> set[Path]:
+    """The plug-ins' files and folders, with the modules that they import from beside them."""
+    for name in config.plugins:
+        resolve("plug-in", name, {})
+    sources = {source for name in config.plugins for source in plugin_sources(name)} - {PACKAGE}
+    for source in sources:
+        if source.is_dir() and not (source / "__init__.py").is_file():
+            raise MetaDeltaError(f"To be bundled, the package {source} needs an __init__.py.")
+    return sources
 
 
 def _model_py(protocol: str) -> str:
@@ -143,5 +143,5 @@ def _model_py(protocol: str) -> str:
         protocol=protocol,
         needs={module: least[library] for library, module in _HOST_LIBRARIES.items()},
         package=BUNDLE_PACKAGE,
-        interface="interface_2022" if protocol == "cross-domain" else "interface_2021",
+        interface=f"interface_{PROTOCOLS[protocol].year}",
     )

@@ -15,13 +15,17 @@ from ..data.datasets import SPLITS_FILE, Dataset, read_split, require_files, shi
 from ..data.protocols import PROTOCOLS
 from ..errors import MetaDeltaError
 from ..harness.ingestion.job import draw_protocol_tasks
+from ..system.yaml_files import read_yaml
 from .zips import PACKAGE, TEMPLATES, add_tree
 
-_PLATFORM_MARGIN = 120  # Seconds, so that our message comes before the platform's silent kill.
+# The platform's limit is this much later than ours, since it kills without a message.
+_PLATFORM_MARGIN_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Competition:
+    """What an organiser chooses. `tasks` is for each test data set."""
+
     data: Path
     title: str
     docker_image: str
@@ -32,6 +36,7 @@ class Competition:
 
 
 def pack_competition(archive: zipfile.ZipFile, competition: Competition) -> None:
+    """Add the data, the two programs and the pages."""
     data = competition.data
     if not (data / SPLITS_FILE).is_file():
         raise MetaDeltaError(
@@ -81,7 +86,7 @@ def _add_data(
 def _add_program(archive: zipfile.ZipFile, name: str, flags: dict[str, object]) -> None:
     source, folder = shipped(name), f"{name}_program"
     archive.write(source / f"{name}.py", f"{folder}/{name}.py")
-    metadata = yaml.safe_load((source / "metadata").read_text(encoding="utf-8"))
+    metadata = read_yaml(source / "metadata")
     metadata["command"] += " " + shlex.join(f"--{flag}={value}" for flag, value in flags.items())
     archive.writestr(f"{folder}/metadata", yaml.safe_dump(metadata, width=1000))
     add_tree(
@@ -122,7 +127,7 @@ def _description(competition: Competition) -> dict[str, object]:
                 "description": "Every submission is meta-trained, meta-tested and scored.",
                 "start": date.today().isoformat(),
                 "tasks": [0],
-                "execution_time_limit": competition.time_budget + _PLATFORM_MARGIN,
+                "execution_time_limit": competition.time_budget + _PLATFORM_MARGIN_SECONDS,
             }
         ],
         "leaderboards": [{"index": 0, "title": "Results", "key": "results", "columns": [score]}],

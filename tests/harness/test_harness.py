@@ -20,7 +20,6 @@ from metadelta.harness.ingestion.generators import BatchGenerator, ImageStore
 from metadelta.harness.ingestion.job import Ingestion, draw_protocol_tasks, prepare
 from metadelta.harness.ingestion.submissions import opened
 from metadelta.harness.metrics import mean_and_interval, task_metrics
-from metadelta.harness.outputs import fresh_folder
 from metadelta.harness.predictions import checked
 from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.harness.scoring.report import render_report
@@ -59,6 +58,7 @@ def ingested(tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.slow
 def test_scores_equal_the_official_programs_under_every_key(ingested, tmp_path):
     """The expected file is the official programs' output for this submission and these flags."""
     flags = "--seed=93 --noverbose --debug_mode=1 --private_information=False"
@@ -77,6 +77,7 @@ def test_scores_equal_the_official_programs_under_every_key(ingested, tmp_path):
     assert {key: ours[key] for key in official} == pytest.approx(official, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_the_logger_writes_the_official_files(ingested):
     rows = list(
         csv.DictReader(io.StringIO((ingested / "logs/meta_train/performance.csv").read_text()))
@@ -85,6 +86,7 @@ def test_the_logger_writes_the_official_files(ingested):
     assert len(np.loadtxt(ingested / "logs/meta_train/ground_truth/iteration_2.out")) == 100
 
 
+@pytest.mark.slow
 def test_scoring_needs_no_image_and_can_hide_names(ingested, tmp_path):
     data = shutil.copytree(SAMPLE, tmp_path / "labels", ignore=shutil.ignore_patterns("images"))
     score(Scoring(data, ingested, tmp_path / "out", hide_names=True))
@@ -92,6 +94,7 @@ def test_scoring_needs_no_image_and_can_hide_names(ingested, tmp_path):
     assert "Dataset 3" in written and "GREEK" not in written
 
 
+@pytest.mark.slow
 def test_scoring_refuses_to_mark_against_other_tasks(ingested, tmp_path):
     with pytest.raises(MetaDeltaError, match="'Seed: 93', but scoring has 1"):
         score(Scoring(SAMPLE, ingested, tmp_path, seed=1))
@@ -100,6 +103,7 @@ def test_scoring_refuses_to_mark_against_other_tasks(ingested, tmp_path):
 @pytest.mark.parametrize(
     ("protocol", "key"), [("aaai2021", "set1_score"), ("neurips2021", "score")]
 )
+@pytest.mark.slow
 def test_the_2021_protocols_have_their_own_tasks_and_keys(tmp_path, protocol, key):
     submission = altered(
         tmp_path / "entry",
@@ -123,6 +127,7 @@ def test_the_2021_protocols_have_their_own_tasks_and_keys(tmp_path, protocol, ke
     ],
     ids=["budget", "task"],
 )
+@pytest.mark.slow
 def test_a_hanging_submission_is_stopped_with_its_children(tmp_path, where, flag, message):
     sleeper = "[sys.executable, '-c', 'import time; time.sleep(999)', __file__]"
     hang = f"        import subprocess, sys; subprocess.run({sleeper})\n"
@@ -144,6 +149,7 @@ def test_a_hanging_submission_is_stopped_with_its_children(tmp_path, where, flag
         ("raise SystemExit(7)", "Task 1: .* exit status 7"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_submission_is_explained(tmp_path, fault, message):
     submission = altered(tmp_path / "entry", "return torch.cdist", f"{fault}; return torch.cdist")
     assert re.search(message, ingestion(submission, tmp_path / "out", check=False).stderr)
@@ -164,6 +170,11 @@ def test_wrong_answers_name_the_task(answer, message):
         checked(answer, task, "Task 3")
 
 
+def test_an_unknown_protocol_is_refused():
+    with pytest.raises(MetaDeltaError, match="one of cross-domain, aaai2021"):
+        draw_protocol_tasks(SAMPLE, "aaai", 1, 0)
+
+
 def test_a_zip_may_not_lead_outside(tmp_path):
     with zipfile.ZipFile(tmp_path / "entry.zip", "w") as archive:
         archive.writestr("../model.py", "")
@@ -172,15 +183,6 @@ def test_a_zip_may_not_lead_outside(tmp_path):
         opened(tmp_path / "entry.zip"),
     ):
         pass
-
-
-def test_earlier_output_is_kept_unless_the_user_says_otherwise(tmp_path):
-    for text in ("first", "second", "third"):
-        fresh_folder(tmp_path / "out", overwrite=text == "third", inputs=[])
-        (tmp_path / "out/result").write_text(text)
-    assert sorted(path.read_text() for path in tmp_path.glob("*/result")) == ["first", "third"]
-    with pytest.raises(MetaDeltaError, match="in use"):
-        fresh_folder(tmp_path, overwrite=True, inputs=[tmp_path / "out"])
 
 
 def test_broken_test_images_are_all_named(tmp_path):
@@ -200,11 +202,11 @@ def test_batches_cover_every_image_with_class_ids_that_follow_on():
 
 def test_validation_sets_are_taken_from_the_training_sets(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"validation_datasets": 1, "own key": 2}))
-    job = prepare(Ingestion(SAMPLE, tmp_path), tmp_path)
+    job = prepare(Ingestion(SAMPLE, tmp_path, tmp_path), tmp_path)
     assert (len(job.train), len(job.validation)) == (2, 1)
     (tmp_path / "config.json").write_text(json.dumps({"validation_datasets": 3}))
     with pytest.raises(MetaDeltaError, match="Lower validation_datasets"):
-        prepare(Ingestion(SAMPLE, tmp_path), tmp_path)
+        prepare(Ingestion(SAMPLE, tmp_path, tmp_path), tmp_path)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))

@@ -53,6 +53,7 @@ def unzipped(tiny_run, tmp_path_factory):
     return folder / "entry"
 
 
+@pytest.mark.slow
 def test_a_bundle_runs_on_the_bare_contract(unzipped, tmp_path):
     assert {"model.py", "metadata", "config.json"} <= {path.name for path in unzipped.iterdir()}
     assert "tiny" not in (unzipped / "metadelta.yaml").read_text()  # No path of the packer's.
@@ -60,6 +61,7 @@ def test_a_bundle_runs_on_the_bare_contract(unzipped, tmp_path):
     assert printed.strip() == "[0, 1, 2, 0, 1, 2] [False, True]"
 
 
+@pytest.mark.slow
 def test_a_bundle_imports_only_what_a_host_has(unzipped):
     imported = set()
     for file in unzipped.rglob("*.py"):
@@ -72,12 +74,14 @@ def test_a_bundle_imports_only_what_a_host_has(unzipped):
     assert {"torch", "_bundled_metadelta"} <= outside <= ALLOWED | {"_bundled_metadelta"}
 
 
+@pytest.mark.slow
 def test_an_old_host_is_told_what_it_needs(unzipped):
     program = "import psutil; psutil.__version__ = '1.9.3'; import model"
     printed = python("-B", "-c", program, cwd=unzipped, check=False).stdout
     assert printed.startswith("This submission needs psutil 5.9") and "(found 1.9.3)" in printed
 
 
+@pytest.mark.slow
 def test_a_2021_bundle_passes_its_check_and_is_not_overwritten(tiny_config_file, tmp_path):
     arguments = [
         "bundle",
@@ -100,6 +104,7 @@ def test_with_no_data_to_see_no_image_is_taken_to_repeat():
     assert TestSize.expected("cross-domain", 10, 3, 500).distinct_images == 500
 
 
+@pytest.mark.slow
 def test_a_competition_runs_as_codabench_lays_it_out(tmp_path):
     metadelta(
         "competition",

@@ -1,7 +1,9 @@
 """Everything that ingestion can find out, and refuse, before it runs a submission."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ from ...data.datasets import Dataset, read_split, require_files
 from ...data.protocols import PROTOCOLS
 from ...data.tasks import TaskRows, draw_test_tasks, require_room
 from ...errors import MetaDeltaError
-from .submissions import METADELTA, SubmissionSettings, read_settings
+from .submissions import SubmissionSettings, opened, read_settings
 
-MAX_TASKS = 100_000  # For each data set.
+MAX_TASKS = 100_000  # The limit is for each data set.
 MAX_IMAGE_SIZE = 1024
 
 _SECONDS_TO_START = 2
@@ -25,27 +27,32 @@ class Ingestion:
 
     data: Path
     output: Path
-    submission: Path = METADELTA
+    submission: Path
     protocol: str = "cross-domain"
-    tasks: int | None = None  # For each test data set. None is the protocol's number.
+    tasks: int | None = None  # Tasks for each test data set; None is the protocol's number.
     image_size: int | None = None
     seed: int = 93
-    deadline: float | None = None  # By `time.time()`.
+    deadline: float | None = None  # This is a reading of `time.time()`.
     max_task_seconds: float = 1000
     overwrite: bool = False
     resume: bool = False  # Carry on from what an interrupted run left in `output`.
     capture_output: bool = False  # Send what the submission prints to logs/output.txt.
-    options: dict[str, Any] = field(default_factory=dict)  # Passed on in the run context.
+    options: dict[str, Any] = field(default_factory=dict)  # The run context passes these on.
+    # A run is resumed only if these JSON values, and what these files or folders hold, are as
+    # they were. The keys name them in errors.
+    fixed_settings: dict[str, Any] = field(default_factory=dict)
+    dependencies: dict[str, Path] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Path]:
         """What making way for the output must not move."""
-        learner = self.options.get("learner")
-        return [self.data, self.submission, *([Path(learner)] if learner else [])]
+        return [self.data, self.submission, *self.dependencies.values()]
 
 
 @dataclass(frozen=True)
 class Job:
+    """A request that has passed its checks, with its data and its test tasks."""
+
     request: Ingestion
     code: Path
     settings: SubmissionSettings
@@ -54,12 +61,19 @@ class Job:
     validation: list[Dataset]
     test: list[Dataset]
     tasks: list[TaskRows]
+    began: float  # This is a reading of `time.monotonic()`.
     answered: int = 0  # The first so many tasks were answered by the run that this carries on.
+
+    def test_files(self) -> list[Path]:
+        """The distinct images of the tasks that are still to be answered."""
+        tasks = self.tasks[self.answered :]
+        return list(dict.fromkeys(self.test[t.dataset].files[row] for t in tasks for row in t.rows))
 
 
 def draw_protocol_tasks(
     data: Path, protocol: str, per_dataset: int | None, seed: int
 ) -> tuple[list[Dataset], list[TaskRows]]:
+    """Return the test data sets and their tasks. No image is opened."""
     rules = PROTOCOLS[protocol]
     per_dataset = rules.tasks if per_dataset is None else per_dataset
     if not 1 <= per_dataset <= MAX_TASKS:
@@ -70,9 +84,26 @@ def draw_protocol_tasks(
     return datasets, draw_test_tasks(datasets, rules.shape, per_dataset, seed)
 
 
+@contextmanager
+def prepared(request: Ingestion, reserve: float, reserve_per_task: float = 0) -> Iterator[Job]:
+    """Yield the job while its code is unpacked, with seconds reserved for what follows it."""
+    with opened(request.submission) as code:
+        job = prepare(request, code)
+        if request.deadline:
+            deadline = request.deadline - reserve - reserve_per_task * len(job.tasks)
+            if deadline - time.time() < _SECONDS_TO_START:
+                raise MetaDeltaError(
+                    "The time budget is too small even to start. Give a minute or more."
+                )
+            job = replace(job, request=replace(request, deadline=deadline))
+        yield job
+
+
 def prepare(request: Ingestion, code: Path) -> Job:
-    if request.deadline and request.deadline - time.time() < _SECONDS_TO_START:
-        raise MetaDeltaError("The time budget is too small even to start. Give a minute or more.")
+    """Read the data and the submission's settings, and draw the test tasks."""
+    began = time.monotonic()
+    if not request.max_task_seconds > 0:
+        raise MetaDeltaError(f"--max_time must be above 0, not {request.max_task_seconds:g}.")
     settings = read_settings(code)
     size = (
         PROTOCOLS[request.protocol].image_size if request.image_size is None else request.image_size
@@ -96,4 +127,4 @@ def prepare(request: Ingestion, code: Path) -> Job:
         require_room(dataset, settings.valid_config.shape())
     for dataset in train if settings.train_data_format == "task" else []:
         require_room(dataset, settings.train_config.shape())
-    return Job(request, code, settings, size, train, validation, test, tasks)
+    return Job(request, code, settings, size, train, validation, test, tasks, began)

@@ -23,6 +23,7 @@ _CLOSING_SECONDS = 1.0
 
 
 def serve(channel: Channel) -> None:
+    """Run the job that the watchdog sends."""
     job: Job = channel.receive()
     if job.request.submission.is_file():  # A killed watchdog cannot remove what it unpacked.
         channel.when_orphaned = partial(remove_unpacked, job.code)
@@ -41,7 +42,7 @@ def serve(channel: Channel) -> None:
 def _run(job: Job, channel: Channel) -> None:
     channel.send(("phase", "reading images"))
     store = ImageStore(job.image_size)
-    _decode_ahead(job, store)
+    store.check(job.test_files())  # A broken image should stop the run before it trains.
     model = _import_model(job)
     folder = str(job.request.output / "model")
 
@@ -62,14 +63,6 @@ def _run(job: Job, channel: Channel) -> None:
         answer = checked(predictor.predict(task.query_set[0]), rows, f"Task {number}")
         write_predictions(prediction_path(job.request.output, number), answer)
         channel.send(("answered", number))
-
-
-def _decode_ahead(job: Job, store: ImageStore) -> None:
-    """A broken image should stop the run now, not hours from now."""
-    files = dict.fromkeys(
-        job.test[task.dataset].files[row] for task in job.tasks[job.answered :] for row in task.rows
-    )
-    store.check(files)
 
 
 def _import_model(job: Job) -> Any:
@@ -106,7 +99,7 @@ def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> An
 
 
 def _explain(error: Exception) -> str:
-    # By name, since a bundle has a copy of the class in its private package.
+    # Classes are compared by name, since a submission may have its own copy of this package.
     if MetaDeltaError.__name__ in (kind.__name__ for kind in type(error).__mro__):
         return str(error)
     if is_disk_full(error):

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from ...config import Count, Positive
-from ...config.schema import AtLeast, parse, plain
+from ...config.schema import AtLeast, Count, Positive, parse
 from ...data.tasks import Span, TaskShape
 from ...errors import MetaDeltaError
 from ...system.files import read_json
 
-METADELTA = Path(__file__).parents[2] / "submission" / "program"
 MAX_UNPACKED_BYTES = 20 * 2**30
 
 _UNPACKED = "metadelta-unpacked-"
@@ -29,6 +27,8 @@ def _span(name: str, least: int | None, most: int | None) -> Span:
 
 @dataclass(frozen=True)
 class TaskSettings:
+    """Training or validation tasks, in the official words: N is ways and k is shots."""
+
     N: Annotated[int, AtLeast(2)] | None = None
     min_N: Positive | None = 2
     max_N: Positive | None = 20
@@ -48,7 +48,7 @@ class TaskSettings:
 
 @dataclass(frozen=True)
 class SubmissionSettings:
-    """With the official defaults."""
+    """A submission's `config.json`, with the official defaults."""
 
     train_data_format: Literal["task", "batch"] = "task"
     batch_size: Positive | None = 16
@@ -59,14 +59,16 @@ class SubmissionSettings:
 
 def read_settings(folder: Path) -> SubmissionSettings:
     """Keys that the contract does not name are the submission's own, and are passed over."""
-    path, settings = folder / "config.json", plain(SubmissionSettings())
-    task_keys = {field.name for field in fields(TaskSettings)}
-    for key, value in (read_json(path) if path.exists() else {}).items():
-        if isinstance(settings.get(key), dict) and isinstance(value, dict):
-            settings[key] |= {k: v for k, v in value.items() if k in task_keys}
-        elif key in settings:
-            settings[key] = value
+    path = folder / "config.json"
+    settings = _known(SubmissionSettings, read_json(path) if path.exists() else {})
+    for key in ("train_config", "valid_config"):
+        if isinstance(settings.get(key), dict):
+            settings[key] = _known(TaskSettings, settings[key])
     return parse(SubmissionSettings, settings, str(path))
+
+
+def _known(kind: type, raw: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: raw[field.name] for field in fields(kind) if field.name in raw}
 
 
 @contextmanager

@@ -9,18 +9,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
-import yaml
 
 from ...errors import MetaDeltaError
-from ...system.files import remove_scratch_files, write_text
+from ...system.files import write_text
 from ...system.peak_memory import PeakMemory
 from ...system.processes import Child
-from ..outputs import fresh_folder
-from .job import Ingestion, Job, prepare
-from .resuming import Earlier, ReportWriter, can_resume, resumed
-from .submissions import opened
-
-METADATA = "metadata_ingestion"
+from ...system.yaml_files import write_yaml
+from ..identity import labels_digest
+from ..outputs import EXPERIMENTAL_SETTINGS, INGESTION, METADATA
+from .job import Ingestion, Job, prepared
+from .resuming import Earlier, ReportWriter, can_resume, record_start, remove_scratch, resumed
 
 _TICK_SECONDS = 0.5
 _EXIT_SECONDS = 0.5
@@ -34,57 +32,60 @@ class Status:
     deadline: float | None
     phase: str = "starting"
     answered: int = 0
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # By phase.
-    peak_memory: int = 0  # Bytes, of all the run's processes together.
-    report: dict[str, Any] = field(default_factory=dict)  # The submission's own account.
+    # The seconds are counted for each phase.
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    peak_memory: int = 0  # This is in bytes, for all the run's processes together.
+    report: dict[str, Any] = field(
+        default_factory=dict
+    )  # The submission gave `logger.report` this.
 
 
-def ingest(
-    request: Ingestion,
-    observe: Callable[[Status], None] = lambda _: None,
-    make_way: Callable[[], None] = lambda: None,
-) -> Status:
-    """Meta-train and meta-test a submission, writing the official files to `request.output`.
+Observer = Callable[[Status], None]
 
-    `make_way` is called once the input has passed its checks, before any file is touched.
-    """
-    began = time.monotonic()
-    with opened(request.submission) as code:
-        job = prepare(request, code)
-        if request.resume and can_resume(request.output):
-            job, earlier = resumed(job)
-        else:
-            job, earlier = replace(job, request=replace(request, resume=False)), Earlier()
-            make_way()
-            fresh_folder(request.output, request.overwrite, request.inputs)
-            (request.output / "model").mkdir()
-            write_text(request.output / "logs" / "experimental_settings.txt", _describe(job))
-        status = Status(len(job.tasks), request.deadline, answered=job.answered)
-        account = ReportWriter(job, earlier)
-        if job.answered < len(job.tasks):
-            child = Child(f"{__package__}.runner", "serve")
-            try:
-                _watch(child, job, status, account, observe)
-            finally:
-                child.kill()
-                remove_scratch_files(request.output)
+
+def ingest(request: Ingestion, observe: Observer = lambda _: None) -> Status:
+    """Meta-train and meta-test a submission, writing the official files to `request.output`."""
+    with prepared(request, reserve=_EXIT_SECONDS) as job, INGESTION.lock(request.output):
+        return run_job(job, observe)
+
+
+def run_job(job: Job, observe: Observer, make_way: Callable[[], None] = lambda: None) -> Status:
+    """Ingest into a locked folder. A fresh run calls `make_way` before it touches any file."""
+    request = job.request
+    if request.resume and can_resume(request.output):
+        job, earlier = resumed(job)
+    else:
+        job, earlier = replace(job, request=replace(request, resume=False)), Earlier()
+        make_way()
+        INGESTION.clear(request.output, request.overwrite, request.inputs)
+        write_text(request.output / EXPERIMENTAL_SETTINGS, _describe(job))
+        (request.output / "model").mkdir(exist_ok=True)
+        record_start(job)
+    status = Status(len(job.tasks), request.deadline, answered=job.answered, report=earlier.report)
+    observe(status)
+    if job.answered < len(job.tasks):
+        child = Child(f"{__package__}.runner", "serve")
+        try:
+            _watch(child, job, status, ReportWriter(request.output, earlier), observe)
+        finally:
+            child.kill()
+            remove_scratch(request.output)
     metadata = {
-        "Total execution time": earlier.seconds + time.monotonic() - began,
+        "Total execution time": earlier.seconds + time.monotonic() - job.began,
         "Meta-train time": status.seconds["meta-training"],
         "Meta-test time": status.seconds["meta-testing"],
         "Number of test datasets": len(job.test),
         "Tasks per dataset": len(job.tasks) // len(job.test),
         "Protocol": request.protocol,
         "Seed": request.seed,
+        "Test labels digest": labels_digest(job.test),
         "Peak memory in bytes": status.peak_memory,
     }
-    write_text(request.output / METADATA, yaml.safe_dump(metadata, sort_keys=False))
+    write_yaml(request.output / METADATA, metadata)
     return status
 
 
-def _watch(
-    child: Child, job: Job, status: Status, account: ReportWriter, observe: Callable[[Status], None]
-) -> None:
+def _watch(child: Child, job: Job, status: Status, writer: ReportWriter, observe: Observer) -> None:
     limit = job.request.max_task_seconds
     deadline = (job.request.deadline or math.inf) - _EXIT_SECONDS
     task_deadline, last_event, memory = math.inf, time.time(), PeakMemory(psutil.Process())
@@ -109,7 +110,7 @@ def _watch(
             case "phase":
                 status.phase = content
             case "report":
-                status.report = account.update(content)
+                status.report = writer.update(content)
             case "loaded":
                 task_deadline = now + limit
             case "task":  # Officially loading is not timed, but it must not hang for ever.

@@ -1,6 +1,6 @@
 """Runs side by side. Runs that differ only in their seed make one row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import MetaDeltaError
-from ...system.files import read_yaml
 from ..metrics import mean_and_interval
-from .results import RESULTS, Results
+from ..outputs import RESULTS
+from .results import Results
 
 Table = list[list[str]]  # The first row is the header.
-
-# These follow from the seed and the machine, not from what the user chose.
-_INCIDENTAL = ("seed", "plan", "provenance")
 
 
 @dataclass
 class Contender:
+    """The runs of one set of settings, each with another seed."""
+
     name: str
     settings: dict[str, Any] = field(default_factory=dict)
     runs: list[Results] = field(default_factory=list)
@@ -32,7 +31,10 @@ class Contender:
         }
 
 
-def read_runs(folders: Sequence[Path]) -> list[Contender]:
+def read_runs(
+    folders: Sequence[Path], settings_of: Callable[[Path], dict[str, Any]]
+) -> list[Contender]:
+    """`settings_of` gives a run's settings other than its seed, or none if they are unknown."""
     contenders: list[Contender] = []
     for folder in folders:
         scoring = folder / "scoring" if (folder / "scoring").is_dir() else folder
@@ -40,9 +42,7 @@ def read_runs(folders: Sequence[Path]) -> list[Contender]:
             raise MetaDeltaError(
                 f"{folder} holds no scored run. Give the --out of 'metadelta run'."
             )
-        run, config = Results.load(scoring), folder / "ingestion" / "model" / "config.yaml"
-        raw = read_yaml(config) if config.is_file() else {}
-        settings = dict(_flatten({k: v for k, v in raw.items() if k not in _INCIDENTAL}))
+        run, settings = Results.load(scoring), settings_of(folder)
         twin = next((other for other in contenders if _differs_in_seed(other, settings, run)), None)
         if twin:
             twin.runs.append(run)
@@ -96,22 +96,6 @@ def score_table(contenders: Sequence[Contender]) -> Table:
     return table
 
 
-def settings_table(contenders: Sequence[Contender]) -> Table:
-    """The settings on which the contenders that have a config differ."""
-    known = [contender for contender in contenders if contender.settings]
-    table = [["Setting", *(contender.name for contender in known)]]
-    for key in dict.fromkeys(key for contender in known for key in contender.settings):
-        values = [str(contender.settings.get(key, "")) for contender in known]
-        # A worker that some lack is one difference, shown by its encoder.
-        worker = ".".join(key.split(".")[:2]) + ".encoder"
-        compared = values
-        if key.startswith("workers.") and key != worker:
-            compared = [v for v, c in zip(values, known, strict=True) if worker in c.settings]
-        if len(set(compared)) > 1:
-            table.append([key, *values])
-    return table
-
-
 def _differs_in_seed(contender: Contender, settings: dict[str, Any], run: Results) -> bool:
     other = contender.runs[0]
     return (
@@ -120,11 +104,3 @@ def _differs_in_seed(contender: Contender, settings: dict[str, Any], run: Result
         and list(run.by("dataset")) == list(other.by("dataset"))
         and run.seed not in {earlier.seed for earlier in contender.runs}
     )
-
-
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict) and key != "blocks":
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -8,8 +8,8 @@ import jinja2
 from .results import Results
 
 
-def render_report(results: Results, account: dict[str, Any], metadata: dict[str, Any]) -> str:
-    """`account` is what the submission told `logger.report`, if anything."""
+def render_report(results: Results, report: dict[str, Any], metadata: dict[str, Any]) -> str:
+    """`report` is what the submission told `logger.report`, if anything."""
     from . import charts  # Matplotlib takes half a second to import; spend it only when drawing.
 
     score_charts = [
@@ -17,7 +17,7 @@ def render_report(results: Results, account: dict[str, Any], metadata: dict[str,
         for aspect, groups in (("ways", results.by("ways")), ("shots", results.by("shots")))
         if len(groups) > 1
     ]
-    workers = account.get("workers", {})
+    workers = report.get("workers", {})
     curves = {name: worker["curve"] for name, worker in workers.items() if "curve" in worker}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -28,16 +28,14 @@ def render_report(results: Results, account: dict[str, Any], metadata: dict[str,
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     return environment.get_template("report.html").render(
         results=results,
-        account=account,
+        report=report,
         score_charts=score_charts,
         curves=charts.learning_curves(curves) if curves else "",
-        phases=_phases(results, account, metadata),
+        phases=_phases(results, report, metadata),
     )
 
 
-def _phases(
-    results: Results, account: dict[str, Any], metadata: dict[str, Any]
-) -> dict[str, float]:
-    phases = account.get("seconds") or {"meta-training": metadata.get("Meta-train time", 0)}
+def _phases(results: Results, report: dict[str, Any], metadata: dict[str, Any]) -> dict[str, float]:
+    phases = report.get("seconds") or {"meta-training": metadata.get("Meta-train time", 0)}
     phases = phases | {"meta-testing": metadata.get("Meta-test time", 0)}
     return {"reading data": max(0, results.seconds - sum(phases.values())), **phases}

@@ -6,27 +6,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ...config import ProtocolName
 from ...config.schema import parse, plain
 from ...data.protocols import PROTOCOLS
 from ...system.files import read_json, require_version, write_json
 from ..metrics import mean_and_interval
-
-RESULTS = "results.json"
+from ..outputs import RESULTS
 
 
 @dataclass(frozen=True)
 class TaskResult:
+    """One task's metrics."""
+
     dataset: str
     ways: int
     shots: int
-    fingerprint: str  # Equal where two runs had the same task.
+    fingerprint: str  # This is equal where two runs had the same task.
     metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Results:
-    protocol: ProtocolName
+    """The scores of all of a run's tasks, with its time and its peak memory in bytes."""
+
+    protocol: str
     seed: int
     seconds: float
     peak_memory: int
@@ -44,6 +46,7 @@ class Results:
         )
 
     def by(self, aspect: Literal["dataset", "ways", "shots"]) -> dict[Any, list[TaskResult]]:
+        """The tasks in groups, in the natural order of the groups' keys."""
         groups = defaultdict(list)
         for task in self.tasks:
             groups[getattr(task, aspect)].append(task)

@@ -10,17 +10,27 @@ import numpy as np
 from ...data.protocols import PROTOCOLS
 from ...data.tasks import TaskRows
 from ...errors import MetaDeltaError
-from ...system.files import read_json, read_yaml, write_text
+from ...system.files import read_json, write_text
+from ...system.yaml_files import read_yaml
+from ..identity import labels_digest
 from ..ingestion.job import draw_protocol_tasks
 from ..ingestion.resuming import REPORT
-from ..ingestion.watchdog import METADATA
 from ..metrics import task_metrics
-from ..outputs import fresh_folder
+from ..outputs import METADATA, PAGE, SCORES, SCORING
 from ..predictions import prediction_path, read_predictions
 from .report import render_report
 from .results import Results, TaskResult
 
-PAGE = "detailed_results.html"
+# The official ingestion program writes only some of these keys.
+_METADATA_TYPES = {
+    "Protocol": (str,),
+    "Seed": (int,),
+    "Tasks per dataset": (int,),
+    "Total execution time": (int, float),
+    "Meta-train time": (int, float),
+    "Meta-test time": (int, float),
+    "Peak memory in bytes": (int,),
+}
 
 
 @dataclass(frozen=True)
@@ -39,15 +49,24 @@ class Scoring:
 
 
 def score(request: Scoring) -> Results:
+    """Score ingestion's predictions, and write `scores.txt`, `results.json` and the report."""
     path = request.results / METADATA
     if not path.is_file():
         raise MetaDeltaError(f"{path} is missing: ingestion did not finish, or wrote elsewhere.")
     metadata = read_yaml(path)
+    for key, types in _METADATA_TYPES.items():
+        if key in metadata and type(metadata[key]) not in types:
+            raise MetaDeltaError(f"{path} cannot have '{key}: {metadata[key]}'. Ingest again.")
     protocol = _agreed(path, metadata, "Protocol", request.protocol, "cross-domain")
     seed = _agreed(path, metadata, "Seed", request.seed, 93)
     count = _agreed(path, metadata, "Tasks per dataset", request.tasks, None)
     datasets, tasks = draw_protocol_tasks(request.data, protocol, count, seed)
     _agreed(path, metadata, "Number of test datasets", len(datasets), None)
+    if metadata.get("Test labels digest") not in (None, labels_digest(datasets)):
+        raise MetaDeltaError(
+            f"The answers in {request.results} are for other test images or labels than those in "
+            f"{request.data}. Score with the data that ingestion had, or ingest again."
+        )
 
     marked = []
     for number, task in enumerate(tasks, start=1):
@@ -61,16 +80,18 @@ def score(request: Scoring) -> Results:
     )
     results = Results(protocol, seed, float(seconds), int(memory), tuple(marked))
 
-    account = request.results / REPORT
-    fresh_folder(request.output, request.overwrite, [request.data, request.results])
-    write_text(request.output / "scores.txt", _official_scores(results, request.all_metrics))
-    results.save(request.output)
-    page = render_report(results, read_json(account) if account.is_file() else {}, metadata)
-    write_text(request.output / PAGE, page)
+    report = request.results / REPORT
+    page = render_report(results, read_json(report) if report.is_file() else {}, metadata)
+    with SCORING.lock(request.output):
+        SCORING.clear(request.output, request.overwrite, [request.data, request.results])
+        write_text(request.output / SCORES, _official_scores(results, request.all_metrics))
+        results.save(request.output)
+        write_text(request.output / PAGE, page)
     return results
 
 
 def mark(dataset: str, task: TaskRows, predictions: np.ndarray) -> TaskResult:
+    """Score one task. `predictions` has the shape (queries,) or (queries, ways)."""
     fingerprint = hashlib.sha256(task.rows.astype("<i8").tobytes()).hexdigest()[:12]
     metrics = task_metrics(task.query_labels, predictions, task.ways)
     return TaskResult(dataset, task.ways, task.shots, fingerprint, metrics)
@@ -87,7 +108,7 @@ def _agreed(path: Path, metadata: dict[str, Any], key: str, given: Any, default:
 
 
 def _official_scores(results: Results, all_metrics: bool) -> str:
-    if results.protocol != "cross-domain":
+    if PROTOCOLS[results.protocol].year == 2021:
         mean, interval = results.score()
         key = PROTOCOLS[results.protocol].score_key
         return f"{key}: {mean:.6f}\nconf_int: {interval:.3f}\nDuration: {results.seconds:.6f}\n"
