@@ -1,6 +1,7 @@
 """Creates timm models. timm takes seconds to import, so it is imported on first use."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -72,7 +73,6 @@ def create_timm_model(name: str, pretrained: bool, file: str | None) -> Any:
 def _cached_weights(name: str) -> dict[str, Any]:
     """Settings that point timm at cached weights, for which it would otherwise ask the Hub."""
     import timm
-    from huggingface_hub import try_to_load_from_cache
 
     settings = timm.models.get_pretrained_cfg(name)
     if settings is None or not settings.hf_hub_id:
@@ -80,8 +80,10 @@ def _cached_weights(name: str) -> dict[str, Any]:
     repository, _, revision = settings.hf_hub_id.partition("@")
     named = settings.hf_hub_filename or "pytorch_model.bin"
     for file in (_SAFETENSORS_NAMES.get(named, named.replace(".bin", ".safetensors")), named):
-        path = try_to_load_from_cache(repository, file, revision=revision or None)
-        if isinstance(path, str):
+        with suppress(Exception):  # Whatever the cause, timm can still fetch the file itself.
+            path = timm.models._hub.hf_hub_download(
+                repository, file, revision=revision or None, local_files_only=True
+            )
             # Any other value of custom_load describes the file at the model's original URL.
             return {"file": path, "custom_load": settings.custom_load == "hf"}
     return {}
