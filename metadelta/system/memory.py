@@ -3,19 +3,19 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
+
+from .control_groups import groups_with
 
 if sys.platform == "linux":
     import resource
 
-CONTROL_GROUPS = Path("/sys/fs/cgroup")
-
 _SMALLEST_RESERVE, _RESERVE_DIVISOR = 200 * 2**20, 25
 _LEAST_GROWTH = 150 * 2**20
 
-# Folder, limit, use, and the key in memory.stat of the page cache: versions 2 and 1.
+# The controller, the files of the limit and the use, and the page cache's keys in memory.stat,
+# in cgroup versions 2 and 1.
 _LAYOUTS = [
     ("", "memory.max", "memory.current", "{}_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_{}_file"),
@@ -23,12 +23,13 @@ _LAYOUTS = [
 
 
 def total_memory() -> int:
-    return min([psutil.virtual_memory().total, *(limit for limit, _ in _limits())])
+    return _total_and_free()[0]
 
 
 def spare_memory() -> int:
     """What can be taken while still leaving a reserve. Below 0, memory is short."""
-    return _free_memory() - max(_SMALLEST_RESERVE, total_memory() // _RESERVE_DIVISOR)
+    total, free = _total_and_free()
+    return free - max(_SMALLEST_RESERVE, total // _RESERVE_DIVISOR)
 
 
 @contextmanager
@@ -47,24 +48,18 @@ def limited_growth() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
-def _free_memory() -> int:
-    """What can still be taken before the kernel kills something."""
-    return min(
-        [psutil.virtual_memory().available, *(max(0, most - used) for most, used in _limits())]
-    )
-
-
-def _limits() -> Iterator[tuple[int, int]]:
-    """Each limit on this process, with what is used of it. Limits on a parent group count too."""
-    groups = {Path()}
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            own = Path(line.split(":", 2)[2].lstrip("/"))
-            groups |= {own, *own.parents}
-    for root, limit_file, use_file, cache_key in _LAYOUTS:
-        for folder in (CONTROL_GROUPS / root / group for group in groups):
-            with suppress(OSError, ValueError, KeyError):  # No such group, or "max".
-                limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
+def _total_and_free() -> tuple[int, int]:
+    """Bytes in all, and those that can still be taken before the kernel kills something."""
+    machine = psutil.virtual_memory()
+    total, free = machine.total, machine.available
+    for controller, limit_file, use_file, cache_key in _LAYOUTS:
+        for folder in groups_with(limit_file, controller):
+            with suppress(OSError, ValueError, KeyError):  # Without a limit, version 2 says "max".
+                limit = int((folder / limit_file).read_bytes())
+                if limit >= machine.total:  # It cannot bind, and memory.stat is slow to read.
+                    continue
                 facts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 cache = sum(int(facts[cache_key.format(kind)]) for kind in ("active", "inactive"))
-                yield limit, used - cache
+                used = int((folder / use_file).read_bytes()) - cache
+                total, free = min(total, limit), min(free, max(0, limit - used))
+    return total, free
