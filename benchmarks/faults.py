@@ -9,9 +9,11 @@ import os
 import signal
 import sys
 import time
+import traceback
 from functools import partial
 from itertools import count
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from torch import Tensor, nn
 
 from metadelta.decoders.kernel import self_training
 from metadelta.features import Features
+from metadelta.runtime.workers.worker import serve
 
 CUES = "faults.json"
 _BATCHES_BEFORE_A_FAULT = 6
@@ -89,12 +92,14 @@ def _strike(name: str, phase: str, images: int = 0) -> float:
 
 
 def _in_worker() -> bool:
-    return "metadelta.runtime.workers.worker" in sys.orig_argv
+    return serve.__code__ in _callers()
 
 
 def _called_from(*functions: str) -> bool:
-    frame = sys._getframe()
-    while frame := frame.f_back:  # type: ignore[assignment]
-        if frame.f_code.co_name in functions:
-            return True
-    return False
+    return any(code.co_name in functions for code in _callers())
+
+
+def _callers() -> list[CodeType]:
+    """The stack, up to a worker's entry. Above that are the frames of the process that forked."""
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+    return codes[: codes.index(serve.__code__) + 1] if serve.__code__ in codes else codes

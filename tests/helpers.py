@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,13 @@ def python(*arguments, check=True, **options):
 
 def metadelta(*arguments, **options):
     return python("-m", "metadelta", *arguments, **options)
+
+
+def wait_until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, f"Still waiting after {seconds} s."
+        time.sleep(0.05)
 
 
 def digits(classes, rows):

@@ -7,13 +7,15 @@ from contextlib import suppress
 
 import psutil
 
-_WORTH_A_LOOK = 1.02
+from .processes import family
+
+_CHANGE_WORTH_MEASURING = 0.02
 
 
 class PeakMemory:
     def __init__(self, root: psutil.Process, sample_seconds: float = 0.5) -> None:
         self._root, self._sample_seconds = root, sample_seconds
-        self._peak = self._rough_peak = 0
+        self._peak = self._last_resident = 0
         self._last_sample = 0.0
 
     def peak(self) -> int:
@@ -21,8 +23,10 @@ class PeakMemory:
         if time.monotonic() - self._last_sample >= self._sample_seconds:
             self._last_sample = time.monotonic()
             used = _total(self._root, lambda process: process.memory_info().rss)
-            if used > self._rough_peak * _WORTH_A_LOOK:
-                self._rough_peak = used
+            # The resident total counts shared pages in every process, so it is an upper bound.
+            change = abs(used - self._last_resident)
+            if used > self._peak and change > _CHANGE_WORTH_MEASURING * self._last_resident:
+                self._last_resident = used
                 if sys.platform == "linux":  # Counts shared pages once, but is slow to read.
                     used = _total(self._root, lambda process: process.memory_full_info().pss)
                 self._peak = max(self._peak, used)
@@ -31,8 +35,7 @@ class PeakMemory:
 
 def _total(root: psutil.Process, measure: Callable[[psutil.Process], int]) -> int:
     total = 0
-    with suppress(psutil.Error):
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += measure(process)
+    for process in family(root):
+        with suppress(psutil.Error):
+            total += measure(process)
     return total

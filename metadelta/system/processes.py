@@ -1,8 +1,8 @@
 """Child processes that start from this module and never outlive their parent.
 
-Fork is unsafe once CUDA has been touched, and multiprocessing's spawn would run the parent's main
-script again. Messages are plain pickles on a pipe: they need no shared memory, and no file
-descriptor a tensor.
+Forking the parent is unsafe once it has used CUDA, and multiprocessing's spawn would run its main
+script again. Messages are plain pickles on a pipe, so tensors need no shared memory and no file
+descriptors.
 """
 
 import importlib
@@ -27,19 +27,21 @@ class Channel:
     """One end of the pipe between a parent and its child."""
 
     def __init__(self, end: Any) -> None:
-        self._end = end
+        self.connection = end
         self._sending = threading.Lock()
-        self.when_orphaned: Callable[[], None] = lambda: None  # A child's last act.
+        # In a child: what to do before it ends with its parent, and how to end that watch.
+        self.when_orphaned: Callable[[], None] = lambda: None
+        self.stop_watching_parent: Callable[[], None] = lambda: None
 
     def send(self, message: object) -> None:
         with self._sending:
-            self._end.send_bytes(pickle.dumps(message, protocol=5))
+            self.connection.send_bytes(pickle.dumps(message, protocol=5))
 
     def receive(self, timeout: float | None = None) -> Any:
         """Raises TimeoutError if nothing comes, and EOFError if the other side has gone."""
-        if not self._end.poll(timeout):
+        if not self.connection.poll(timeout):
             raise TimeoutError
-        return pickle.loads(self._end.recv_bytes())
+        return pickle.loads(self.connection.recv_bytes())
 
 
 class Child(Channel):
@@ -62,9 +64,12 @@ class Child(Channel):
         )
         theirs.close()
 
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.process)
+
     def kill(self) -> int:
         """End the process with all that it started, and return its exit status."""
-        _kill_tree(self.process)
+        kill_tree(self.process)
         return int(self.process.wait() or 0)
 
 
@@ -79,30 +84,63 @@ def process_start_time() -> float:
     return min(time.time(), psutil.Process().create_time())
 
 
-def _kill_tree(root: psutil.Process) -> None:
+def cpu_seconds(root: psutil.Process) -> float:
+    """The processor time of a process and its descendants.
+
+    On Windows, a virtual environment's python.exe is an idle launcher whose child does the work.
+    """
+    total = 0.0
+    for process in family(root):
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+def family(root: psutil.Process) -> list[psutil.Process]:
+    """A process's descendants and then itself, or nothing if it has ended."""
     with suppress(psutil.NoSuchProcess):
-        for process in [*root.children(recursive=True), root]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        return [*root.children(recursive=True), root]
+    return []
 
 
-def _end_with(parent_id: int, channel: Channel) -> None:
+def kill_tree(root: psutil.Process) -> None:
+    for process in family(root):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def run_child(module: str, function: str, channel: Channel, parent_id: int) -> None:
+    """Call `module.function(channel)`, and end this process as soon as its parent has ended."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    stopped = threading.Event()
+    watch = threading.Thread(target=_end_with, args=(parent_id, channel, stopped), daemon=True)
+    watch.start()
+
+    def stop_watching() -> None:
+        stopped.set()
+        watch.join()
+
+    channel.stop_watching_parent = stop_watching
+    target: Callable[[Channel], None] = getattr(importlib.import_module(module), function)
+    try:
+        target(channel)
+    except (BrokenPipeError, ConnectionResetError):  # The parent has gone, and no one is listening.
+        watch.join()
+
+
+def _end_with(parent_id: int, channel: Channel, stopped: threading.Event) -> None:
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(parent_id)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+            if stopped.wait(0.5):
+                return
     channel.when_orphaned()
-    _kill_tree(psutil.Process())
+    kill_tree(psutil.Process())
 
 
 def _enter() -> None:
     module, function, handle, parent_id = sys.argv[1:5]
     del sys.argv[1:]
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    channel = Channel(getattr(connection, "PipeConnection", connection.Connection)(int(handle)))
-    threading.Thread(target=_end_with, args=(int(parent_id), channel), daemon=True).start()
-    target: Callable[[Channel], None] = getattr(importlib.import_module(module), function)
-    try:
-        target(channel)
-    except (BrokenPipeError, ConnectionResetError):  # The parent has gone, and no one is listening.
-        _end_with(int(parent_id), channel)
+    end = getattr(connection, "PipeConnection", connection.Connection)(int(handle))
+    run_child(module, function, Channel(end), int(parent_id))

@@ -12,10 +12,14 @@ import numpy as np
 import psutil
 import pytest
 import yaml
-from helpers import metadelta
+from helpers import metadelta, wait_until
 
+from benchmarks.trouble import survivors
 from metadelta.config import load_config
 from metadelta.harness.scoring.results import Results
+from metadelta.system.fork_server import CAN_FORK
+
+pytestmark = pytest.mark.slow
 
 PLUGINS = """
 import os, torch
@@ -38,6 +42,11 @@ def always_first(support, labels, query, balanced, *, certainty):
     answer[:, 0] = certainty
     return answer
 """
+
+
+def workers_of(command):
+    """They descend from the controller, through the fork server where there is one."""
+    return command.children()[0].children(recursive=True)[1 if CAN_FORK else 0 :]
 
 
 def predictions(out):
@@ -77,10 +86,9 @@ def repeat(tiny_run, tmp_path_factory):
     )
     most = 0
     while command.poll() is None:
-        with suppress(psutil.Error):
-            lines = [child.cmdline() for child in command.children(recursive=True)]
-            most = max(most, sum("metadelta.runtime.workers.worker" in line for line in lines))
-            command.wait(0.5)
+        with suppress(psutil.Error, IndexError):
+            most = max(most, len(workers_of(command)))
+            command.wait(0.1)
     return out, most
 
 
@@ -160,11 +168,10 @@ def test_no_process_outlives_a_killed_command(tiny_config_file, tmp_path):
     arguments = ["-m", "metadelta", "run", "--out", tmp_path, "--config", tiny_config_file]
     with psutil.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as command:
         next(line for line in command.stdout if "scratch: starting" in line)
+        wait_until(lambda: len(workers_of(command)) == 4)
         family = command.children(recursive=True)
         command.kill()
-    assert len(family) == 5
-    _, alive = psutil.wait_procs(family, timeout=10)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    assert not survivors(family)
 
 
 @pytest.mark.parametrize(

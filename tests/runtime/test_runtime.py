@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
+from helpers import wait_until
 
 from metadelta.data.pool import LabelledImages
 from metadelta.errors import MetaDeltaError
@@ -77,10 +78,13 @@ def test_a_missing_device_is_named():
         find_devices(["cuda:99"])
 
 
+@pytest.mark.slow
 def test_workers_that_die_or_hang_are_dismissed():
     others = set(psutil.Process().children())
     with WorkerPool(LocalCluster(["cpu"]), ["dead", "hung"], patience=lambda: 1) as pool:
-        dead, hung = sorted(set(psutil.Process().children()) - others, key=lambda p: p.pid)
+        (server,) = set(psutil.Process().children()) - others
+        wait_until(lambda: len(server.children()) == 2)
+        dead, hung = sorted(server.children(), key=lambda p: p.pid)
         dead.kill()
         hung.suspend()
         with pytest.raises(WorkerLost, match="ended with status"):

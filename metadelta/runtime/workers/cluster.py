@@ -3,17 +3,20 @@
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import psutil
-
 from ...system.devices import compute_threads, find_devices
+from ...system.fork_server import CAN_FORK, ForkedChild, ForkServer
 from ...system.processes import Child
 from . import worker
 
 _IDLE_SHARE = 0.02  # A worker that uses less of a core than this is waiting for something.
+# Workers import these on first use, which takes seconds. torch's optimisers import its compiler.
+_PRELOADED = ["torch._dynamo", "timm"]
+# A thread pool does not survive a fork, so the server must start none. A worker sets its own
+# number of threads when it opens.
+_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def grace(seconds_left: float) -> float:
@@ -51,23 +54,28 @@ class Cluster(Protocol):
 
 
 class LocalCluster:
+    """A slot for each of this machine's devices, and a process for each worker."""
+
     remote = False
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
         devices = find_devices(devices)
         self._places = [DeviceSlot(d, d, compute_threads(sharers=len(devices))) for d in devices]
+        self._server = ForkServer(worker.__name__, "serve", _PRELOADED, _WORKER_ENVIRONMENT)
 
     def places(self) -> list[DeviceSlot]:
         return self._places
 
     def start(self, place: DeviceSlot, sharers: int) -> WorkerHandle:
-        return _ProcessHandle(place.threads)
+        # If any library asks about CUDA while it is imported, no forked process can use a GPU.
+        if CAN_FORK and place.device == "cpu":
+            return _ProcessHandle(self._server.start())
+        return _ProcessHandle(Child(worker.__name__, "serve", _WORKER_ENVIRONMENT))
 
 
 class _ProcessHandle:
-    def __init__(self, threads: int) -> None:
-        limits = {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
-        self._child = Child(worker.__name__, "serve", env=limits)
+    def __init__(self, child: Child | ForkedChild) -> None:
+        self._child = child
         self._verdict = ""
 
     def exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> tuple[str, Any]:
@@ -87,18 +95,13 @@ class _ProcessHandle:
         self._child.kill()
 
     def _watch(self, answered: threading.Event, timeout: float) -> None:
-        end, window, busy = time.monotonic() + timeout, grace(timeout), self._processor_seconds()
+        end, window, busy = time.monotonic() + timeout, grace(timeout), self._child.cpu_seconds()
         while not answered.wait(min(window, end - time.monotonic())):
-            before, busy = busy, self._processor_seconds()
+            before, busy = busy, self._child.cpu_seconds()
             if time.monotonic() >= end:
                 self._verdict = f"it gave no answer in {timeout:.0f} s"
-            elif busy - before < _IDLE_SHARE * window:
+            elif abs(busy - before) < _IDLE_SHARE * window:  # It falls when a descendant ends.
                 self._verdict = f"it did nothing for {window:.0f} s"
             if self._verdict:
                 self._child.kill()
                 return
-
-    def _processor_seconds(self) -> float:
-        with suppress(psutil.Error):
-            return sum(self._child.process.cpu_times()[:2])
-        return 0
