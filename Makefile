@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-quick lint
 
 install: $(INSTALLED)
 
@@ -15,7 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/metadelta run --out runs/demo --time-budget 180 --tasks 50
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(PYTEST)
+
+test-quick: $(INSTALLED)
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ import typer
 from metadelta.cli.tables import print_table
 
 from . import faults
-from .trouble import Trouble, fill_disk
+from .trouble import Trouble
 
 WORKERS = "ab"
 # Kinds of fault, and the phases in which each can strike an encoder.
@@ -70,9 +70,7 @@ def _run(folder: Path, fault: str, budget: int, dice: random.Random) -> tuple[Tr
     config = faults.config(
         WORKERS, 10**5 if fault == "half speed" else 60, tasks=10, time_budget=budget
     )
-    run = Trouble(folder, config, cues, memory).start(
-        preexec_fn=fill_disk if fault == "disk full" else None
-    )
+    run = Trouble(folder, config, cues, memory).start(full_disk=fault == "disk full")
     moment = time.monotonic() + (budget / 2 if fault == "half speed" else dice.uniform(1, 8))
     if run.until(lambda: time.monotonic() > moment):
         with suppress(psutil.Error, IndexError):

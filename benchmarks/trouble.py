@@ -3,10 +3,11 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,20 @@ from .faults import CUES
 ROOT = Path(__file__).parents[1]
 
 _TICK_SECONDS = 0.05
+_FAMILY_SECONDS = 0.2
 # Stands in for a container: psutil reports a machine that holds the run and nothing else.
+# Pss_Anon counts once the pages that forked processes share, and leaves out the page cache.
 _SMALL_MACHINE = """
-import os, psutil
+import os, re, psutil
 real = psutil.virtual_memory
 def virtual_memory():
     root = psutil.Process(int(os.environ.setdefault("RUN_ROOT", str(os.getpid()))))
     used = 0
     for process in [root, *root.children(recursive=True)]:
         try:
-            used += process.memory_info().rss - process.memory_info().shared
-        except psutil.Error:
+            with open(f"/proc/{{process.pid}}/smaps_rollup") as file:
+                used += 1024 * sum(map(int, re.findall(r"Pss_Anon: +([0-9]+)", file.read())))
+        except OSError:
             pass
     return real()._replace(total={0}, available={0} - used)
 psutil.virtual_memory = virtual_memory
@@ -55,7 +59,7 @@ class Trouble:
             (folder / "sitecustomize.py").write_text(_SMALL_MACHINE.format(memory_bytes))
         self._family: set[psutil.Process] = set()
 
-    def start(self, *arguments: object, **options: Any) -> "Trouble":
+    def start(self, *arguments: object, full_disk: bool = False) -> "Trouble":
         command = ["run", "--out", "out", "--config", "config.yaml", *map(str, arguments)]
         paths = {
             "PYTHONPATH": f"{self.folder}{os.pathsep}{ROOT}",
@@ -69,16 +73,19 @@ class Trouble:
                 env=os.environ | paths,
                 stdout=printed,
                 stderr=subprocess.STDOUT,
-                **options,
+                preexec_fn=lambda: _prepare_process(full_disk),
             )
         return self
 
     def until(self, condition: Callable[[], object]) -> bool:
         """Wait, and return whether the condition came true before the command ended."""
+        next_look = 0.0
         while self.process.poll() is None:
-            with suppress(psutil.Error):
-                self._family |= set(self.process.children(recursive=True))
+            if time.monotonic() > next_look:  # Listing processes costs more than a tick should.
+                next_look = time.monotonic() + _FAMILY_SECONDS
+                self._note_family()
             if condition():
+                self._note_family()
                 return True
             time.sleep(_TICK_SECONDS)
         return False
@@ -120,20 +127,31 @@ class Trouble:
 
     def survivors(self, seconds: float = 5) -> list[psutil.Process]:
         """The run's processes that are still there after so long."""
-        end = time.monotonic() + seconds
-        while (alive := list(filter(_is_alive, self._family))) and time.monotonic() < end:
-            time.sleep(0.1)
-        return alive
+        return survivors(self._family, seconds)
 
     def litter(self) -> list[Path]:
         """torch makes one empty folder of its own, for all programs, when it is imported."""
         left = [*self.folder.rglob("*.part"), *(self.folder / "tmp").rglob("*")]
         return [path for path in left if not path.name.startswith("torchinductor_")]
 
+    def _note_family(self) -> None:
+        with suppress(psutil.Error):
+            self._family |= set(self.process.children(recursive=True))
 
-def fill_disk() -> None:
-    """For `preexec_fn`: no file may grow to the size of an encoder's weights."""
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))
+
+def survivors(processes: Iterable[psutil.Process], seconds: float = 5) -> list[psutil.Process]:
+    """Wait for the processes to end, and return those that have not."""
+    alive, end = list(processes), time.monotonic() + seconds
+    while (alive := list(filter(_is_alive, alive))) and time.monotonic() < end:
+        time.sleep(_TICK_SECONDS)
+    return alive
+
+
+def _prepare_process(full_disk: bool) -> None:
+    # A shell starts background jobs with SIGINT ignored, and their children inherit that.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if full_disk:  # No file may grow to the size of an encoder's weights.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,5 +1,6 @@
 import ast
 
+import pytest
 from helpers import ROOT, python
 
 # A layer may import only from those before it.
@@ -37,3 +38,9 @@ def test_imports_run_one_way():
 def test_the_watchdog_and_scoring_start_without_torch():
     program = "import sys, metadelta.cli.app, metadelta.cli.programs; print('torch' in sys.modules)"
     assert python("-c", program).stdout.strip() == "False"
+
+
+@pytest.mark.slow
+def test_timm_and_torchvision_wait_for_an_encoder_that_needs_them():
+    program = "import sys, metadelta.encoders; print({'timm', 'torchvision'} & set(sys.modules))"
+    assert python("-c", program).stdout.strip() == "set()"

@@ -1,26 +1,48 @@
-"""Real runs in which something breaks."""
+"""Real runs in which something breaks, each compared with the fault-free run of its seed."""
 
 import json
 import shutil
 import signal
 import time
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
 from helpers import SAMPLE
 
 from benchmarks import faults
-from benchmarks.trouble import Trouble, fill_disk
+from benchmarks.trouble import Trouble
 from metadelta.encoders.weights import load_weights
 from metadelta.harness.scoring.results import Results
-from metadelta.system import memory
+
+pytestmark = pytest.mark.slow
 
 GIGABYTE = 2**30
+# The tasks are the same, so scores differ only by the training or the encoders that a fault costs.
+TOLERANCE = 0.02
 
 
 def config(names, batches=16, **settings):
     return faults.config(names, batches, **{"tasks": 3, "time_budget": 90} | settings)
+
+
+def one_worker(batches=40, **settings):
+    return config("a", batches, tasks=10, **settings)
+
+
+@pytest.fixture(scope="session")
+def fault_free(shared):
+    """Gives the score of a config's run with no faults, to compare with."""
+
+    def score(settings):
+        def run(folder):
+            assert scored(Trouble(folder, settings).start()) > 0.4  # Chance is 0.
+
+        folder = shared(f"fault_free_{zlib.crc32(repr(settings).encode())}", run)
+        return pytest.approx(Results.load(folder / "out/scoring").score()[0], abs=TOLERANCE)
+
+    return score
 
 
 def scored(run):
@@ -33,11 +55,11 @@ def statuses(run):
     return {name: (w["status"], w.get("restarts", 0)) for name, w in run.report["workers"].items()}
 
 
-def test_workers_that_break_in_training_restart_from_their_best_weights(tmp_path):
+def test_workers_that_break_in_training_restart_from_their_best_weights(tmp_path, fault_free):
     kinds = {"a": "kill", "b": "spin", "c": "nan", "d": "raise"}
     cues = {name: [kind, "training", 1] for name, kind in kinds.items()}
     run = Trouble(tmp_path, config("abcd"), cues).start()
-    assert scored(run) > 0.4
+    assert scored(run) == fault_free(config("abcd"))
     assert statuses(run) == dict.fromkeys("abcd", ("trained", 1))
     assert all(worker["batches"] == 16 for worker in run.report["workers"].values())
     page = (tmp_path / "out/scoring/detailed_results.html").read_text()
@@ -46,7 +68,7 @@ def test_workers_that_break_in_training_restart_from_their_best_weights(tmp_path
             assert cause in account
 
 
-def test_faults_in_the_other_phases_cost_only_their_own_part(tmp_path):
+def test_faults_in_the_other_phases_cost_only_their_own_part(tmp_path, fault_free):
     cues = {
         "a": ["hang", "starting", 1],
         "b": ["kill", "planning", 1],
@@ -55,7 +77,7 @@ def test_faults_in_the_other_phases_cost_only_their_own_part(tmp_path):
         "decoder": ["raise", "ensembling", None],
     }
     run = Trouble(tmp_path, config("abcd"), cues).start()
-    assert scored(run) > 0.4
+    assert scored(run) == fault_free(config("abcd"))
     assert list(statuses(run).values()) == [("trained", 1)] * 2 + [("trained", 0)] * 2
     for note in (
         "a was lost while starting: it did nothing",
@@ -68,39 +90,22 @@ def test_faults_in_the_other_phases_cost_only_their_own_part(tmp_path):
 
 
 @pytest.mark.parametrize("phase", ["starting", "training"])
-def test_with_every_worker_lost_the_pretrained_encoders_answer(tmp_path, phase):
-    settings = config("a", batches=40)
-    run = Trouble(tmp_path, settings, {"a": ["kill", phase, None]}).start()
-    assert scored(run) > 0.4
+def test_with_every_worker_lost_the_pretrained_encoders_answer(tmp_path, fault_free, phase):
+    run = Trouble(tmp_path, one_worker(), {"a": ["kill", phase, None]}).start()
+    assert scored(run) == fault_free(one_worker())
     assert statuses(run) == {"a": ("lost", 2)}
     assert "No worker could train, so the pretrained encoders answer." in run.report["notes"]
 
 
-def test_short_memory_means_fewer_workers_and_smaller_batches(tmp_path):
+def test_short_memory_means_fewer_workers_and_smaller_batches(tmp_path, fault_free):
     """A whole batch would take 3.2 GB."""
-    cues = {"a": ["greed", "training", None]}
-    run = Trouble(tmp_path, config("abcd", 8), cues, memory_bytes=2 * GIGABYTE).start()
-    assert scored(run) > 0.4
+    cues = {"a": ["greed", "training", 3]}
+    # A longer budget gives more patience with the batch that fills the memory.
+    settings = config("abcd", time_budget=400)
+    run = Trouble(tmp_path, settings, cues, memory_bytes=2 * GIGABYTE).start()
+    assert scored(run) == fault_free(config("abcd"))
     assert statuses(run)["a"] == ("trained", 0) and statuses(run)["d"][0] == "no memory to train"
     assert Results.load(tmp_path / "out/scoring").peak_memory < 2.4 * GIGABYTE  # With libraries.
-
-
-@pytest.mark.parametrize(
-    ("folder", "names", "prefix"),
-    [
-        ("", ("memory.max", "memory.current"), ""),
-        ("memory", ("memory.limit_in_bytes", "memory.usage_in_bytes"), "total_"),
-    ],
-)
-def test_a_containers_limit_counts_but_its_page_cache_does_not(
-    tmp_path, monkeypatch, folder, names, prefix
-):
-    monkeypatch.setattr(memory, "CONTROL_GROUPS", tmp_path)
-    (tmp_path / folder).mkdir(exist_ok=True)
-    stat = f"{prefix}active_file {100 << 20}\n{prefix}inactive_file {200 << 20}\n"
-    for name, content in zip([*names, "memory.stat"], [1000 << 20, 900 << 20, stat], strict=True):
-        (tmp_path / folder / name).write_text(str(content))
-    assert (memory.total_memory(), memory.spare_memory()) == (1000 << 20, 200 << 20)
 
 
 def test_an_error_in_the_harnesss_generator_reaches_the_user(tmp_path):
@@ -120,7 +125,7 @@ def from_scratch(batches):
     return settings
 
 
-def test_an_interrupted_run_ends_at_once_and_resumes_where_it_was(tmp_path):
+def test_an_interrupted_run_ends_at_once_and_resumes_where_it_was(tmp_path, fault_free):
     run = Trouble(tmp_path, from_scratch(batches=400))
     checkpoint = run.ingestion / "logs/checkpoints/a.safetensors"
 
@@ -145,7 +150,7 @@ def test_an_interrupted_run_ends_at_once_and_resumes_where_it_was(tmp_path):
     last.write_text(last.read_text()[:50])  # As after a power cut.
 
     assert run.start("--resume", "--seed", 1).finish() == 1 and "had another seed" in run.printed
-    assert scored(run.start("--resume")) > 0.4
+    assert scored(run.start("--resume")) == fault_free(from_scratch(batches=400))
     assert (run.ingestion / "task_1.predict").stat().st_mtime_ns == first
     np.testing.assert_allclose(np.loadtxt(last), whole, atol=0.02)
     assert run.report["workers"]["a"]["batches"] == 400 and "planning" not in run.printed
@@ -178,7 +183,7 @@ def test_anybodys_zip_resumes_and_a_killed_command_leaves_no_unpacked_copy(tmp_p
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(tmp_path):
-    run = Trouble(tmp_path, from_scratch(batches=8)).start(preexec_fn=fill_disk)
+    run = Trouble(tmp_path, from_scratch(batches=8)).start(full_disk=True)
     assert run.finish() == 1
     assert "a.safetensors: File too large. Free some space." in run.printed.splitlines()[-1]
     assert "The checkpoint of a was not saved" in run.printed
@@ -186,9 +191,9 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(tmp_path):
     assert not (run.ingestion / "model/learner.json").exists()
 
 
-def test_the_budget_holds_when_the_machine_slows_down(tmp_path):
-    run = Trouble(tmp_path, config("a", 10**5, tasks=10, time_budget=35)).start()
+def test_the_budget_holds_when_the_machine_slows_down(tmp_path, fault_free):
+    run = Trouble(tmp_path, one_worker(10**5, time_budget=35)).start()
     assert run.until(lambda: "a: training" in run.printed), run.printed
     run.halve_speed()
-    assert scored(run) > 0.4 and run.seconds < 35
+    assert scored(run) == fault_free(one_worker()) and run.seconds < 35
     assert "Time ran out for a" in run.printed

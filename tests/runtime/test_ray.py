@@ -8,6 +8,8 @@ from helpers import metadelta
 
 from metadelta.harness.scoring.results import Results
 
+pytestmark = pytest.mark.slow
+
 # Nothing here may look beyond this machine.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 QUICK_TO_NOTICE = {
@@ -58,4 +60,4 @@ def test_ray_scores_like_local_processes_even_when_a_node_is_removed(cluster, ti
         printed = run.stdout.read()
     assert run.returncode == 0
     assert "was lost while training" in printed
-    assert Results.load(tmp_path / "halved/scoring").score()[0] > 0.4
+    assert Results.load(tmp_path / "halved/scoring").score()[0] == pytest.approx(local, abs=0.02)
