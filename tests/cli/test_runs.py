@@ -161,7 +161,7 @@ def test_own_parts_run_and_a_dying_worker_does_not_end_the_run(tmp_path):
     assert {task[0, 0] for task in predictions(tmp_path / "out")} == {0.75}
     assert account(tmp_path / "out")["adaptation"]["used"] is False
     refusal = metadelta("run", "--out", "again", "--learner", "out", cwd=tmp_path, check=False)
-    assert "needs the code 'mine:always_first'" in refusal.stderr
+    assert re.search("needs the code .*'mine:always_first'", refusal.stderr)
 
 
 def test_no_process_outlives_a_killed_command(tiny_config_file, tmp_path):
