@@ -63,7 +63,7 @@ def ingestion_request(
     if learner:
         folder = dependencies["learner"] = saved_learner(learner)
         options["learner"] = str(folder)
-        written = written_settings(file, saved_too=True) | flags
+        written = _asked_of_learner(file, written) | flags
         options["keep_decoder"] = _check_learner(folder, config, written, preset)
     fixed = {
         f"setting of {key}": value
@@ -128,6 +128,21 @@ def _may_read_options(submission: Path) -> bool:
             return any(sign.search(archive.open(name).read(2**20)) for name in names)
     except (OSError, zipfile.BadZipFile):
         return True  # The harness says what is wrong with it.
+
+
+def _asked_of_learner(file: Path | None, written: dict[str, Any]) -> dict[str, Any]:
+    """Add to `written` what a run's saved config asks for beyond the defaults.
+
+    A run that only tested a learner saves the defaults for the training that it did not do.
+    """
+    defaults = plain(load_config())
+    return {
+        key: value
+        for key, value in written_settings(file, saved_too=True).items()
+        if key in written
+        or key in ("workers", "decoder")
+        or (key not in ("challengers", "lifelong") and value != defaults[key])
+    }
 
 
 def _check_learner(

@@ -32,7 +32,8 @@ def load_config(preset: str | None = None, file: Path | None = None, **overrides
             f"Give a preset or a config, not both. {file} can begin with 'extends: {preset}'."
         )
     path = file or _preset_path("default" if preset is None else preset)
-    source, merged = str(file or path.stem), {}
+    source = str(file or path.stem)
+    merged: Raw = {}
     for layer_path, layer in _layers(path):
         check_inherited_plan(merged, layer, str(layer_path))
         merged = _without_removed_workers(_merge(merged, layer), merged, layer_path)
@@ -61,7 +62,8 @@ def written_settings(file: Path | None, saved_too: bool = False) -> Raw:
         for path, layer in (_layers(file) if file else [])
         if path.parent != PRESETS and (saved_too or "provenance" not in layer)
     ]
-    return {k: v for k, v in reduce(_merge, layers, {}).items() if k != "provenance"}
+    merged: Raw = reduce(_merge, layers, {})
+    return {key: value for key, value in merged.items() if key != "provenance"}
 
 
 def _preset_path(name: str) -> Path:

@@ -12,15 +12,18 @@ from ..system.files import atomic
 
 
 def prediction_path(folder: Path, number: int) -> Path:
+    """Tasks are numbered from 1."""
     return folder / f"task_{number}.predict"
 
 
 def write_predictions(path: Path, predictions: np.ndarray) -> None:
+    """Write (queries,) labels or (queries, ways) probabilities, in the official format."""
     with atomic(path) as scratch:
         np.savetxt(scratch, predictions, fmt="%f" if predictions.ndim == 2 else "%d")
 
 
 def read_predictions(path: Path, task: TaskRows) -> np.ndarray:
+    """Return a task's (queries,) labels or (queries, ways) probabilities, checked."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # An empty file is refused below.

@@ -126,6 +126,8 @@ def _plugins_code(config: Config) -> set[Path]:
         resolve("plug-in", name, {})
     sources = {source for name in config.plugins for source in plugin_sources(name)} - {PACKAGE}
     for source in sources:
+        if source.stem == "model":
+            raise MetaDeltaError(f"A bundle has a model.py of its own. Rename {source}.")
         if source.is_dir() and not (source / "__init__.py").is_file():
             raise MetaDeltaError(f"To be bundled, the package {source} needs an __init__.py.")
     return sources

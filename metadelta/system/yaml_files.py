@@ -115,7 +115,7 @@ def _require(holds: bool, problem: str, mark: Any) -> None:
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def _whole_number(_: object, node: yaml.Node) -> int:
+def _whole_number(_: _Loader, node: yaml.Node) -> int:
     return int(node.value, 0 if re.search("[xo]", node.value) else 10)
 
 

@@ -230,12 +230,13 @@ def test_a_learner_takes_the_config_that_trained_it_and_no_other(tmp_path):
     config = load_config(file=tmp_path / "mine.yaml")
     config.save(tmp_path / "config.yaml")
     dataclasses.replace(config, ensembles=("best",)).save(tmp_path / "edited.yaml")
+    dataclasses.replace(load_config(), workers=config.workers).save(tmp_path / "tested.yaml")
     write_json(
         tmp_path / "learner.json", {"members": {"a": {"config": plain(config.workers["a"])}}}
     )
     accepted = {
         name: bool(work_of("run", "--out=o", "--learner", tmp_path, f"--config={tmp_path / name}"))
-        for name in ("mine.yaml", "config.yaml", "trust.yaml", "edited.yaml")
+        for name in ("mine.yaml", "config.yaml", "trust.yaml", "tested.yaml", "edited.yaml")
     }
     assert [name for name in accepted if not accepted[name]] == ["edited.yaml"]
 

@@ -170,6 +170,20 @@ def test_wrong_answers_name_the_task(answer, message):
         checked(answer, task, "Task 3")
 
 
+@pytest.mark.slow
+def test_a_saved_learner_answers_with_the_configs_decoder(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "def first(support, labels, query, balanced):\n"
+        "    return torch.eye(int(labels.max()) + 1)[[0] * len(query)]\n"
+    )
+    (tmp_path / "mine.yaml").write_text("extends: fast\ndecoder: {name: 'mine:first'}")
+    command = ["run", "--out=out", "--config=mine.yaml", "--protocol=aaai2021", "--tasks=1"]
+    command.append(f"--learner={ROOT / 'tests/fixtures/learner_v1'}")
+    assert "Score: 20.00" in metadelta(*command, cwd=tmp_path).stdout
+    assert "resumed with 3 of 3" in metadelta(*command, "--resume", cwd=tmp_path).stdout
+
+
 def test_an_unknown_protocol_is_refused():
     with pytest.raises(MetaDeltaError, match="one of cross-domain, aaai2021"):
         draw_protocol_tasks(SAMPLE, "aaai", 1, 0)

@@ -10,7 +10,9 @@ import pytest
 import yaml
 from helpers import ROOT, SAMPLE, metadelta, python
 
+from metadelta.config import Config, DecoderConfig, WorkerConfig
 from metadelta.data.run_context import TestSize
+from metadelta.packaging.bundle import pack_submission
 
 # The six that a host must have, then what torchvision and timm themselves require.
 ALLOWED = {"torch", "torchvision", "timm", "numpy", "psutil", "yaml", "PIL", "safetensors"}
@@ -97,6 +99,18 @@ def test_a_2021_bundle_passes_its_check_and_is_not_overwritten(tiny_config_file,
     with zipfile.ZipFile(tmp_path / "entry.zip") as archive:
         assert b"[28, 5, 5, 15]" in archive.read("config.gin")
     assert "exists" in metadelta(*arguments, check=False).stderr
+
+
+def test_a_plug_in_is_packed_with_what_it_imports_from_beside_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "packed.py").write_text("import numpy\nfrom packed_helper import decode")
+    (tmp_path / "packed_helper.py").write_text("def decode(support, labels, query, balanced): ...")
+    (tmp_path / "unrelated.py").touch()
+    config = Config({"a": WorkerConfig("conv4")}, decoder=DecoderConfig("packed:decode"))
+    with zipfile.ZipFile(tmp_path / "entry.zip", "w") as archive:
+        pack_submission(archive, config, TestSize(1, 1, 1))
+    modules = {name for name in archive.namelist() if name.endswith(".py") and "/" not in name}
+    assert modules == {"model.py", "packed.py", "packed_helper.py"}
 
 
 def test_with_no_data_to_see_no_image_is_taken_to_repeat():

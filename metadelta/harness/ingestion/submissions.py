@@ -83,7 +83,7 @@ def opened(submission: Path) -> Iterator[Path]:
 
 
 def remove_unpacked(code: Path) -> None:
-    """`code` is what `opened` gave for a zip, and so is its scratch folder or just inside it."""
+    """Remove the scratch folder of an unpacked zip. `code` is what `opened` gave for it."""
     shutil.rmtree(code.parent if code.parent.name.startswith(_UNPACKED) else code, True)
 
 
