@@ -15,13 +15,13 @@ import typer
 from matplotlib.figure import Figure
 
 from metadelta import FewShotClassifier
-from metadelta.budget.timer import Timer
 from metadelta.cli.tables import print_table
 from metadelta.data.batches import Batch
 from metadelta.data.io.chunks import vector_length
 from metadelta.data.sources import read_source
 from metadelta.harness.metrics import mean_and_interval
 from metadelta.learner import save_learner
+from metadelta.learner.pretraining import as_learner
 from metadelta.training.pretrain.data import decode
 from metadelta.training.pretrain.pretrainer import Pretrainer
 from metadelta.training.pretrain.recipes import RECIPES as TRAINING_RECIPES
@@ -68,17 +68,17 @@ class Replication:
         )
         if not objective:
             training = replace(training, learning_rate=0)
-        course = Pretrainer(
+        pretrainer = Pretrainer(
             worker_for("perceptron" if inputs else "lenet5", SIDE, inputs),
             training,
             self.source,
             self.validation,
             (SOURCE_STEPS if objective else 1) * 64 / max(64, len(self.source.labels)),
-            Timer(math.inf),
+            math.inf,
             torch.device("cpu"),
             seed=self.seed,
         )
-        save_learner(course.run(), folder)
+        save_learner(as_learner(pretrainer.worker, pretrainer.run()), folder)
 
 
 @app.command()
@@ -124,7 +124,7 @@ def measure(
                         accuracies[n, k, method].append(model.score(pool.images[query], truth))
                     if default:
                         features = default.examples.features
-                        head = head_of(default, features[support - first_target], labels)
+                        head = head_of(features[support - first_target], labels)
                         guesses = head.scores(features[query - first_target]).argmax(1)
                         accuracies[n, k, "default"].append(
                             float((guesses == truth).double().mean())

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from metadelta.classifier.examples import Examples
 from metadelta.classifier.head import Head, fit_head
-from metadelta.classifier.model import Model
 from metadelta.config import DecoderConfig, ProtocolName
 from metadelta.data.datasets import Dataset
 from metadelta.data.io.images import read_image
@@ -66,10 +65,12 @@ def save_plot(figure: Figure, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def head_of(model: Model, features: Features, labels: Tensor) -> Head:
-    """What `fit` would make of these examples, whose features the model's encoders gave."""
+def head_of(features: Features, labels: Tensor) -> Head:
+    """What `fit` makes of examples with these features, by the default decoder."""
     blanks = [""] * len(labels)
-    return fit_head(Examples(features, labels, blanks, blanks), model.learner)
+    trained_on = torch.zeros(len(labels), dtype=torch.bool)
+    examples = Examples(features, labels, blanks, blanks, trained_on)
+    return fit_head(examples, Learner.fused({}, DecoderConfig()))
 
 
 def pixels(dataset: Dataset, size: int, rows: Sequence[int] | np.ndarray | None = None) -> Tensor:

@@ -7,10 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import sklearn.datasets
 import torch
 import typer
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from metadelta import FewShotClassifier
 from metadelta.classifier.evaluation import Evaluation
@@ -35,9 +40,9 @@ def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93)
     scores, areas, outcomes = [], [], []
     for task in drawn:
         dataset, labels = datasets[task.dataset], torch.tensor(task.support_labels)
-        head = head_of(model, features[task.dataset][task.support], labels)
+        head = head_of(features[task.dataset][task.support], labels)
         raw = head.scores(features[task.dataset])
-        probabilities = (head.sharpness * raw).softmax(1).numpy()
+        probabilities = head.probabilities(raw).numpy()
         answer = probabilities[task.query]
         scores.append(task_metrics(task.query_labels, answer, task.ways)["normalized_accuracy"])
         outcomes.append([task.query_labels, answer.argmax(1), answer.max(1)])
@@ -53,6 +58,30 @@ def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93)
     print(
         "Unknown classes, AUROC: {:.3f}; by the highest softmax: {:.3f}".format(*np.mean(areas, 0))
     )
+
+
+@app.command()
+def vectors(isolet: Path | None = None, draws: int = 20) -> None:
+    """Accuracy on tables beside logistic regression. `isolet` is an archive of x and y."""
+    names = ("iris", "wine", "digits", "breast_cancer")
+    sets = {name: getattr(sklearn.datasets, f"load_{name}")(return_X_y=True) for name in names}
+    splits = {
+        name: (x, y, list(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)))
+        for name, (x, y) in sets.items()
+    }
+    if isolet:
+        x, y, random = np.load(isolet)["x"], np.load(isolet)["y"], np.random.default_rng(0)
+        chosen = [random.choice(np.unique(y), 5, replace=False) for _ in range(draws)]
+        rows = [np.stack([random.permutation(np.flatnonzero(y == c)) for c in cs]) for cs in chosen]
+        splits["Isolet, 5-way 1-shot"] = x, y, [(r[:, 0], r[:, 1:].ravel()) for r in rows]
+    logistic = LogisticRegression(max_iter=5000)
+    models = FewShotClassifier(), make_pipeline(StandardScaler(), logistic), logistic
+    table = [["Data", "Ours", "Logistic, standardised", "Logistic, raw"]]
+    for name, (x, y, cv) in splits.items():
+        table.append(
+            [name, *(f"{100 * cross_val_score(m, x, y, cv=cv).mean():.1f}" for m in models)]
+        )
+    print_table(table, "markdown")
 
 
 @app.command()

@@ -8,6 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_TINY = 1e-12
+_SPREAD_FLOOR = 0.3  # Of the mean spread. It keeps near-constant channels from being blown up.
+
 
 @dataclass(frozen=True)
 class Features:
@@ -51,8 +54,8 @@ class Features:
     def are_finite(self) -> bool:
         return all(block.sum().isfinite() for block in self.blocks)
 
-    def to(self, device: torch.device | str) -> "Features":
-        return Features(tuple(block.to(device) for block in self.blocks), self.weights)
+    def to(self, target: torch.device | torch.dtype | str) -> "Features":
+        return Features(tuple(block.to(target) for block in self.blocks), self.weights)
 
     def flat(self) -> Tensor:
         """One vector an image. Several blocks are brought to a common scale and weighted."""
@@ -60,3 +63,25 @@ class Features:
             return self.blocks[0]
         pairs = zip(self.blocks, self.weights, strict=True)
         return torch.cat([F.normalize(block) * weight**0.5 for block, weight in pairs], dim=1)
+
+    def centre(self) -> Tensor:
+        """The mean of each block's unit vectors, side by side."""
+        return torch.cat([F.normalize(block.float()).mean(0) for block in self.blocks])
+
+    def directions(self, centre: Tensor | None = None, even_channels: bool = False) -> Tensor:
+        """Vectors whose dot products are the weighted mean of the blocks' cosines about a centre.
+
+        `even_channels` scales each channel by its spread over these images, since those that
+        varied most in pretraining need not be the ones that tell these classes apart.
+        """
+        widths, device = self.widths, self.blocks[0].device
+        centre = torch.zeros(sum(widths), device=device) if centre is None else centre
+        vectors = torch.empty(len(self), sum(widths), device=device)
+        parts = zip(self.blocks, self.weights, centre.split(widths), strict=True)
+        for (block, weight, middle), out in zip(parts, vectors.split(widths, dim=1), strict=True):
+            unit = F.normalize(block.detach().float()).sub_(middle)
+            if even_channels:
+                spread = unit.square().mean(0).sqrt()
+                unit /= spread + _SPREAD_FLOOR * spread.mean() + _TINY
+            torch.mul(unit, weight**0.5 / (unit.norm(dim=1, keepdim=True) + _TINY), out=out)
+        return vectors

@@ -8,25 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..budget.timer import Timer
-from ..config import Config, load_config
-from ..config.plugins import resolve
-from ..data.io.chunks import read_all, vector_length
-from ..decoders.prototypes import class_means, membership
+from ..data.io.chunks import vector_length
 from ..errors import MetaDeltaError
-from ..training.objectives import OBJECTIVES
+from .adding import with_examples
 from .corrections import read_additions
-from .examples import Progress, embed_examples
+from .examples import Progress
 from .fitting import Fitting
-from .head import fit_head, require_inductive
-from .inputs import as_pictures, labelled, name_of
-from .lifelong import with_new_classes
+from .inputs import as_pictures, labelled, like_classes
+from .matrices import Columns, checked_examples, checked_rows, is_matrix
 from .model import Answers, Model
 from .review import Review, review
+from .settings import FitSettings, load_fit_config, stated_time_budget
 from .storage import load_model, save_model
 
 MAX_EXAMPLES = 50_000  # Labelled and unlabelled together.
@@ -41,19 +37,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         preset: "default", "fast", "large", "scratch", or another of the presets.
-        time_budget: Seconds for `fit`. It uses smaller sizes and fewer encoders to keep to them,
-            and spends what is spare on training with distorted copies, where that helps.
+        time_budget: Seconds for `fit`, in place of those that `config` states. It uses smaller
+            sizes and fewer encoders to keep to them, and trains with what is spare, if that helps.
         config: A YAML config, in place of the preset.
         learner: The folder of a meta-trained learner, whose encoders are then used.
         image_size: The side at which the encoders see images. By default, each encoder's best.
         adapt: Train the encoders on the examples: "histogram", "prototypical", "contrastive", or
             "classes" for weight transfer.
 
-    Example::
+    The examples are the support set of an inductive decoder:
 
-        model = FewShotClassifier().fit(["tom.jpg", "rex.jpg"], ["cat", "dog"])
-        model.predict(["who.jpg"])
-        model.add(["bugs.jpg"], ["rabbit"]).save("pets.model")
+    >>> model = FewShotClassifier().fit([[1, 50], [2, 60], [8, 10], [9, 20]], list("aabb"))
+    >>> model.add([[9, 90]], ["c"]).predict([[1.5, 55], [9, 95]]).tolist()
+    ['a', 'c']
     """
 
     def __init__(
@@ -76,27 +72,31 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self,
         images: Any,
-        labels: Any = None,
+        y: Any = None,
         unlabelled: Any = None,
         *,
+        labels: Any = None,
         progress: Progress = lambda _: None,
     ) -> "FewShotClassifier":
-        """Learn the classes. With no `labels`, `images` is a folder of class folders or a CSV.
+        """Learn the classes from images and their labels, which are given as `y` or `labels`.
 
-        `unlabelled` images of the same classes, in any proportions, sharpen the boundaries.
+        With no labels, `images` is a folder of class folders or a CSV. `unlabelled` images of the
+        same classes, in any proportions, sharpen the boundaries.
         """
-        timer = Timer.of(math.inf if self.time_budget is None else self.time_budget)
+        file = Path(self.config) if self.config else None
+        seconds = stated_time_budget(file) if self.time_budget is None else self.time_budget
+        timer = Timer.of(math.inf if seconds is None else seconds)
+        labels, columns = y if labels is None else labels, Columns()
+        if is_matrix(images):
+            images, labels = checked_examples(columns, images, labels)
+            if is_matrix(unlabelled):
+                unlabelled = checked_rows(columns, unlabelled)
         pictures, values = labelled(images, labels, fewest_classes=2)
-        config = self._config(for_vectors=bool(vector_length(pictures[0])))
-        require_inductive(config.decoder.name)
         extra = [] if unlabelled is None else as_pictures(unlabelled)
-        if extra and config.decoder.name == "prototypes":
-            raise MetaDeltaError("The prototype decoder has no use for unlabelled images.")
         _require_room(len(pictures) + len(extra))
-        learner = Path(self.learner) if self.learner else None
-        self.model_ = Fitting(
-            config, pictures, values, extra, timer, learner, self.image_size, self.adapt
-        ).run(progress)
+        settings = self._settings(bool(vector_length(pictures[0])), has_unlabelled=bool(extra))
+        model = Fitting(settings, pictures, values, extra, timer).run(progress)
+        self.model_ = replace(model, columns=tuple(getattr(columns, "feature_names_in_", ())))
         return self
 
     def add(
@@ -110,44 +110,35 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = self._model()
         if labels is None and isinstance(images, str | os.PathLike):
             images, labels = read_additions(model, Path(images))
-        pictures, values = labelled(images, labels, fewest_classes=1)
-        if (values.dtype.kind == "U") != (model.classes.dtype.kind == "U"):
+        pictures, values = labelled(self._checked(images), labels, fewest_classes=1)
+        if values.dtype.kind == "U":
+            values = like_classes(values, model.classes)
+        elif model.classes.dtype.kind == "U":
             raise MetaDeltaError(
                 f"The labels must be like the model's, such as {model.classes[0].item()!r}."
             )
         _require_room(len(model.examples) + len(pictures))
-        classes = np.union1d(model.classes, values)
-        targets = torch.from_numpy(np.searchsorted(classes, values))
-
-        learner = model.learner
-        chunks: Any = read_all(pictures, model.input_shape)
-        if model.lifelong and (new := torch.from_numpy(~np.isin(values, model.classes))).any():
-            chunks = list(chunks)
-            old = class_means(
-                model.examples.features.flat().float(), membership(model.examples.labels)
-            )
-            learner = with_new_classes(
-                learner, torch.cat(chunks)[new], targets[new], old, model.lifelong
-            )
-        names = [name_of(picture, n) for n, picture in enumerate(pictures, len(model.examples))]
-        examples = model.examples.renumbered(
-            torch.from_numpy(np.searchsorted(classes, model.classes))
-        )
-        examples = examples.updated_with(embed_examples(learner, chunks, targets, names, progress))
-
-        # Relabelling can leave a class with no image.
-        present = torch.bincount(examples.labelled.labels, minlength=len(classes)) > 0
-        if present.sum() < 2:
-            raise MetaDeltaError("These labels would leave the model with a single class.")
-        classes, examples = classes[present.numpy()], examples.renumbered(present.cumsum(0) - 1)
-        head = fit_head(examples, learner)
-        self.model_ = replace(model, learner=learner, classes=classes, examples=examples, head=head)
+        self.model_ = with_examples(model, pictures, values, progress)
         return self
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted, in the order of `predict_proba`'s columns."""
         return self._model().classes
+
+    @property
+    def n_features_in_(self) -> int:
+        """The length of the vectors. A model of images has none."""
+        if len(shape := self._model().input_shape) > 1:
+            raise AttributeError("n_features_in_")
+        return shape[0]
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the columns, if the model was fitted on a data frame."""
+        if not (columns := self._model().columns):
+            raise AttributeError("feature_names_in_")
+        return np.array(columns, object)
 
     def predict(self, images: Any, *, unknown: Any = None) -> np.ndarray:
         """Return a label for each image; `unknown`, if given, for images of none of the classes."""
@@ -173,14 +164,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained file. A file already there is replaced only by a whole one."""
-        parameters = {
-            k: os.fspath(v) if isinstance(v, Path) else v for k, v in self.get_params().items()
-        }
-        save_model(self._model(), parameters, Path(path))
+        save_model(self._model(), self.get_params(), Path(path))
 
     @classmethod
     def load(cls, path: str | Path, trusted: Collection[str] = ()) -> "FewShotClassifier":
-        """Read a saved model. An encoder named `module:name` must be listed in `trusted`."""
+        """Read a saved model. Code that it names as `module:name` must be listed in `trusted`."""
         model, parameters = load_model(Path(path), trusted)
         loaded = cls(**parameters)
         loaded.model_ = model
@@ -192,21 +180,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def answers(self, images: Any, progress: Progress = lambda _: None) -> Iterator[Answers]:
         """Stream probabilities and `unknown` scores, a chunk of images at a time."""
-        return self._model().answer_all(as_pictures(images), progress)
+        return self._model().answer_all(as_pictures(self._checked(images)), progress)
 
-    def _config(self, for_vectors: bool) -> Config:
-        if self.image_size is not None and not 16 <= self.image_size <= 1024:
-            raise MetaDeltaError(f"image_size must be from 16 to 1024, not {self.image_size}.")
-        if self.learner and self.image_size:
-            raise MetaDeltaError(
-                "A meta-trained learner keeps its own sizes. Leave out image_size."
-            )
-        if self.adapt:
-            resolve("objective", self.adapt, OBJECTIVES)
+    def _checked(self, images: Any) -> Any:
+        takes_vectors = len(self._model().input_shape) == 1
+        return checked_rows(self, images) if takes_vectors and is_matrix(images) else images
+
+    def _settings(self, for_vectors: bool, has_unlabelled: bool) -> FitSettings:
+        if for_vectors and self.image_size:
+            raise MetaDeltaError("The examples are vectors, not images. Leave out image_size.")
         preset = None if self.preset == "default" else self.preset
-        if self.config:
-            return load_config(preset, Path(self.config))
-        return load_config(preset or ("vectors" if for_vectors else "default"))
+        file, learner = (Path(path) if path else None for path in (self.config, self.learner))
+        if for_vectors and not (preset or file or learner):
+            preset = "vectors"
+        config = load_fit_config(preset, file, bool(learner), has_unlabelled)
+        return FitSettings(config, learner, self.image_size, self.adapt)
 
 
 def _require_room(count: int) -> None:

@@ -1,9 +1,16 @@
 """How well a model does on labelled images."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from ..data.io.chunks import read_all
+from ..data.io.images import Picture
+from .examples import Progress
+from .inputs import like_classes
+from .model import Model
 
 THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -41,3 +48,19 @@ class Evaluation:
         """The mean gap between confidence and accuracy, over bins of confidence."""
         which = np.minimum((self.confidence * _BINS).astype(int), _BINS - 1)
         return float(np.abs(np.bincount(which, self.confidence - self.right)).sum() / len(which))
+
+
+def evaluate_unseen(
+    model: Model, pictures: Sequence[Picture], labels: np.ndarray, progress: Progress
+) -> Evaluation:
+    """Measure a model on those of the images that it was not fitted on. Labels become text."""
+    truth = like_classes(labels, model.classes).astype(str)
+    unseen, best, confidence = [], [], []
+    for pixels in read_all(pictures, model.input_shape):
+        unseen.append(~model.was_fitted_on(pixels))
+        probabilities = model.answer(pixels[unseen[-1]]).probabilities
+        best.append(probabilities.argmax(1))
+        confidence.append(probabilities.max(1))
+        progress(len(pixels))
+    predicted = model.classes.astype(str)[np.concatenate(best)]
+    return Evaluation(truth[np.concatenate(unseen)], predicted, np.concatenate(confidence))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -12,15 +13,16 @@ from ..learner import Learner
 
 UNLABELLED = -1
 
-Progress = Callable[[int], None]  # Is told how many more images are done.
+Progress = Callable[[int], None]  # It is called with the number of images just finished.
 
 
 @dataclass(frozen=True)
 class Examples:
-    features: Features  # In float16.
+    features: Features  # Those of images are in float16.
     labels: Tensor  # Class numbers, or UNLABELLED.
     names: list[str]
     keys: list[str]  # Equal for equal images.
+    trained_on: Tensor  # Whether an encoder has trained on the example.
 
     def __len__(self) -> int:
         return len(self.names)
@@ -30,7 +32,9 @@ class Examples:
             return self
         rows = wanted.nonzero().flatten().tolist()
         names, keys = ([column[row] for row in rows] for column in (self.names, self.keys))
-        return Examples(self.features[wanted], self.labels[wanted], names, keys)
+        return Examples(
+            self.features[wanted], self.labels[wanted], names, keys, self.trained_on[wanted]
+        )
 
     @property
     def labelled(self) -> "Examples":
@@ -46,11 +50,26 @@ class Examples:
         """An image that comes again takes its new label, and counts once."""
         again = set(new.keys)
         old = self[torch.tensor([key not in again for key in self.keys])]
-        features, labels = (
+        trained = set(compress(self.keys, self.trained_on.tolist()))
+        was_trained_on = torch.tensor([key in trained for key in new.keys])
+        return Examples(
             Features.stack([old.features, new.features]),
             torch.cat([old.labels, new.labels]),
+            old.names + new.names,
+            old.keys + new.keys,
+            torch.cat([old.trained_on, new.trained_on | was_trained_on]),
         )
-        return Examples(features, labels, old.names + new.names, old.keys + new.keys)
+
+
+def evenly_spaced(mask: Tensor, most: int) -> Tensor:
+    """The mask with at most so many of its rows left."""
+    rows = torch.where(mask)[0]
+    picks = torch.linspace(0, len(rows) - 1, min(len(rows), most)).round().long()
+    return torch.zeros_like(mask).index_fill_(0, rows[picks], True)
+
+
+def keys_of(pixels: Tensor) -> list[str]:
+    return [key[-12:].hex() for key in fingerprints(pixels)]
 
 
 def embed(learner: Learner, pixels: Tensor) -> Features:
@@ -69,13 +88,12 @@ def embed_examples(
     for pixels in chunks:
         features = embed(learner, pixels)
         if table is None:
-            blocks = (
-                torch.empty(len(labels), width, dtype=torch.float16) for width in features.widths
-            )
+            dtype = torch.float32 if pixels.dim() == 2 else torch.float16
+            blocks = (torch.empty(len(labels), width, dtype=dtype) for width in features.widths)
             table = Features(tuple(blocks), features.weights)
         for rows, block in zip(table.blocks, features.blocks, strict=True):
             rows[len(keys) : len(keys) + len(pixels)] = block
-        keys += [key[-12:].hex() for key in fingerprints(pixels)]
+        keys += keys_of(pixels)
         progress(len(pixels))
     assert table is not None
-    return Examples(table, labels, list(names), keys)
+    return Examples(table, labels, list(names), keys, torch.zeros(len(keys), dtype=torch.bool))

@@ -1,64 +1,137 @@
 """From labelled examples and a config to a model."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import compress, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..budget.timer import Timer
-from ..config import Config, WorkerConfig
+from ..config import WorkerConfig
 from ..data.batches import Batch
 from ..data.io.chunks import CHUNK, read_all, read_chunks, read_together
 from ..data.io.images import Picture
+from ..encoders import build_encoder
 from ..encoders.vectors import learn_scales
 from ..errors import MetaDeltaError
-from ..learner import Learner, load_learner
+from ..features import Features
+from ..learner import Learner, Member, load_learner
 from ..system.files import saved_learner
 from .budget import within_budget
 from .encoding import as_trained, new_learner, reading_shape
-from .examples import UNLABELLED, Progress, embed_examples
-from .head import fit_head
+from .examples import UNLABELLED, Examples, Progress, embed_examples
+from .head import Head, calibrated, fit_head
+from .held_out import held_out_scores
 from .inputs import name_of
-from .lifelong import train_on_base
+from .lifelong import trained_on_base
 from .model import Model
+from .settings import FitSettings
 from .tuning import Tuner, adapted_by, suited_challengers
 
 _EMBEDDING_SHARE = 0.6  # Of a time budget, when some encoder is sure to be trained first.
+_CROSS_FITTING_FOLDS = 3
+_ENOUGH_JUDGED = 1000  # Cross-fitting trains no further fold once so many examples are judged.
+_FOLD_TIME_MARGIN = 1.3  # A fold starts only if this many times its expected time is left.
 
 
 @dataclass
 class Fitting:
-    config: Config
+    settings: FitSettings
     pictures: list[Picture]
     labels: np.ndarray
     unlabelled: list[Picture]
     timer: Timer
-    learner: Path | None = None
-    image_size: int | None = None
-    adapt: str | None = None
 
     def __post_init__(self) -> None:
+        self._config = self.settings.config
         self._classes, numbers = np.unique(self.labels, return_inverse=True)
         self._targets = torch.from_numpy(numbers)
         self._everything = self.pictures + self.unlabelled
-        self._shape = reading_shape(self._everything, self.image_size)
+        self._shape = reading_shape(self._everything, self.settings.image_size)
 
     def run(self, progress: Progress) -> Model:
-        config, learner = self.config, self._trained(self._first_learner())
-        learner = replace(learner, decoder=config.decoder).on(
-            config.devices, config.precision, cache_megabytes=0
-        )
-        if config.lifelong:
-            train_on_base(learner, self._read(self._targets >= 0), config, self.timer)
+        config, first = self._config, self._first_learner()
+        start = time.monotonic()
+        learner = self._base_trained(self._trained(first), self._targets >= 0)
+        training_seconds = time.monotonic() - start
         targets = torch.cat([self._targets, torch.full([len(self.unlabelled)], UNLABELLED)])
         names = [name_of(picture, number) for number, picture in enumerate(self._everything)]
         chunks = read_all(self._everything, learner.input_shape(self._shape[-1]))
         examples = embed_examples(learner, chunks, targets, names, progress)
-        head = fit_head(examples, learner)
-        return Model(learner, self._shape[-1], self._classes, examples, head, config.lifelong)
+        if untrained := self._before_training(learner, first):
+            seconds = training_seconds + sum(learner.embedder.seconds[name] for name in untrained)
+            head = self._cross_fitted_head(learner, untrained, examples, seconds)
+            examples = replace(examples, trained_on=targets != UNLABELLED)
+        else:
+            head = fit_head(examples, learner, self.timer)
+        side = self._shape[-1]
+        return Model(learner, side, self._classes, examples, head, config.lifelong, config.devices)
+
+    def _base_trained(self, learner: Learner, shown: Tensor) -> Learner:
+        """The learner on its devices, after lifelong learning's first session if there is one."""
+        config = self._config
+        learner = replace(learner, decoder=config.decoder)
+        learner = learner.on(config.devices, config.precision, cache_megabytes=0)
+        if not config.lifelong:
+            return learner
+        return trained_on_base(learner, self._read(shown), config, self.timer)
+
+    def _before_training(self, learner: Learner, first: Learner) -> dict[str, Member]:
+        """The members that have trained on the examples, each with the encoder that it began as."""
+        members = {}
+        for name, member in learner.members.items():
+            began = first.members.get(name)
+            if began and member.encoder is began.encoder:
+                continue
+            if began and began.config == member.config:
+                encoder = began.encoder
+            else:  # It is a challenger.
+                encoder = build_encoder(member.config, self._config.seed)
+            members[name] = replace(member, encoder=encoder)
+        return members
+
+    def _cross_fitted_head(
+        self, learner: Learner, untrained: dict[str, Member], examples: Examples, seconds: float
+    ) -> Head:
+        """Judge each fold by encoders that train afresh without it, in about `seconds` a fold."""
+        judged = 0
+
+        def reembed(held: Tensor, used: Tensor) -> Features | None:
+            nonlocal judged
+            if judged >= _ENOUGH_JUDGED or self.timer.left() < _FOLD_TIME_MARGIN * seconds:
+                return None
+            judged += int(held.sum())
+            shown = ~held[: len(self.pictures)]
+            timer = Timer.of(self.timer.left() / _FOLD_TIME_MARGIN)
+            tuner = self._tuner(lambda wanted: self._read(wanted & shown), timer)
+            fold = tuner.adapt_members(Learner.fused(untrained, learner.decoder))
+            fold = self._base_trained(fold, shown)
+            pictures = list(compress(self._everything, used.tolist()))
+            chunks = read_all(pictures, learner.input_shape(self._shape[-1]))
+            blanks = [""] * len(pictures)
+            fresh = embed_examples(fold, chunks, examples.labels[used], blanks, lambda _: None)
+            # The other members' features are as they were.
+            old, new = iter(examples.features[used].blocks), iter(fresh.features.blocks)
+            blocks = [
+                next(new) if name in untrained else block
+                for name, member in learner.members.items()
+                for block in islice(old, len(member.config.blocks))
+            ]
+            return Features(tuple(blocks), examples.features.weights)
+
+        head = fit_head(replace(examples, trained_on=examples.labels >= 0), learner)
+        held_out = held_out_scores(
+            head.decoder, examples, self.timer, reembed, _CROSS_FITTING_FOLDS
+        )
+        return calibrated(head.decoder, examples, learner, held_out=held_out)
+
+    def _tuner(self, read: Callable[[Tensor], Batch], timer: Timer) -> Tuner:
+        side, count = self._shape[-1], len(self._everything)
+        return Tuner(self._config, self._targets, read, side, count, timer)
 
     def _read(self, wanted: Tensor) -> Batch:
         """Only training needs pixels in one piece."""
@@ -66,19 +139,21 @@ class Fitting:
         return Batch(read_together(pictures, self._shape), self._targets[wanted])
 
     def _first_learner(self) -> Learner:
-        config = self.config
-        if self.learner:
-            learner = as_trained(load_learner(saved_learner(self.learner), config.plugins))
+        config = self._config
+        if self.settings.learner:
+            learner = as_trained(load_learner(saved_learner(self.settings.learner), config.plugins))
             next(read_all(self.pictures[:1], learner.input_shape(self._shape[-1])))
         else:
-            learner = new_learner(self._workers(), config, self._shape, bool(self.image_size))
+            learner = new_learner(
+                self._workers(), config, self._shape, bool(self.settings.image_size)
+            )
             for member in learner.members.values():
                 if member.config.inputs and not member.config.weights:
                     learn_scales(member.encoder, read_together(self._everything, self._shape))
-        if self.adapt:
+        if self.settings.adapt:
             learner = learner.with_members(
                 {
-                    n: replace(m, config=adapted_by(m.config, self.adapt))
+                    n: replace(m, config=adapted_by(m.config, self.settings.adapt))
                     for n, m in learner.members.items()
                 }
             )
@@ -88,22 +163,24 @@ class Fitting:
         return learner
 
     def _workers(self) -> dict[str, WorkerConfig]:
-        """Those that are pretrained or will adapt; with none such, the challengers."""
+        """Those that are pretrained or will train; with none such, the challengers."""
         workers = {
             name: worker
-            for name, worker in self.config.active_workers(self._shape[-1]).items()
+            for name, worker in self._config.active_workers(self._shape[-1]).items()
             if worker.pretrained or worker.adaptation.always
         }
+        if not workers and (self.settings.adapt or self._config.lifelong):
+            workers = self._config.active_workers(self._shape[-1])
         if not (workers := workers or self._challengers()):
             raise MetaDeltaError("The config has no pretrained worker. Start from a saved learner.")
         return workers
 
     def _challengers(self) -> dict[str, WorkerConfig]:
         """A given learner, and the lifelong method, say for themselves which encoders there are."""
-        if len(self._shape) == 1 or self.learner or self.config.lifelong:
+        if len(self._shape) == 1 or self.settings.learner or self._config.lifelong:
             return {}
         sample = self.pictures[:: math.ceil(len(self.pictures) / CHUNK)]
-        return suited_challengers(self.config, next(read_chunks(sample, self._shape)).pixels)
+        return suited_challengers(self._config, next(read_chunks(sample, self._shape)).pixels)
 
     def _trained(self, learner: Learner) -> Learner:
         adapts = any(member.config.adaptation.always for member in learner.members.values())
@@ -114,17 +191,22 @@ class Fitting:
             trains = adapts or any(worker.for_drawings for worker in challengers.values())
             share = _EMBEDDING_SHARE if trains else 1
             learner, seconds = within_budget(
-                learner, self.config, self._everything, self._shape, timer, share
+                learner, self._config, self._everything, self._shape, timer, share
             )
             timer.reserve(seconds)
-        count = len(self._everything)
-        tuner = Tuner(self.config, self._targets, self._read, self._shape[-1], count, timer)
+        tuner = self._tuner(self._read, timer)
         if challengers:
-            return tuner.with_challengers(learner, challengers, seconds / count)
+            return tuner.with_challengers(learner, challengers, seconds / len(self._everything))
         adapted = tuner.adapt_members(learner) if adapts else learner
         for name, member in learner.members.items():
-            is_random = not (self.learner or member.config.pretrained or member.config.weights)
-            if is_random and adapted.members[name].encoder is member.encoder:
+            is_random = not (
+                self.settings.learner or member.config.pretrained or member.config.weights
+            )
+            if (
+                is_random
+                and not self._config.lifelong
+                and adapted.members[name].encoder is member.encoder
+            ):
                 raise MetaDeltaError(
                     f"{name} starts from random weights, and could not be trained. It needs more "
                     f"time, or {member.config.adaptation.min_shots} or more images a class."

@@ -16,9 +16,12 @@ from ..training.loop import Trainer
 _TRAINING_SHARE = 0.6  # Of a time budget; embedding the examples comes after.
 
 
-def train_on_base(learner: Learner, examples: Batch, config: Config, timer: Timer) -> None:
-    """Train in place, with the class and rotation losses."""
+def trained_on_base(learner: Learner, examples: Batch, config: Config, timer: Timer) -> Learner:
+    """Return a copy that is trained with the class and rotation losses."""
     assert config.lifelong
+    learner = learner.with_members(
+        {n: replace(m, encoder=copy.deepcopy(m.encoder)) for n, m in learner.members.items()}
+    )
     classes = examples.by_class()
     for member in learner.members.values():
         settings, share = (
@@ -44,6 +47,7 @@ def train_on_base(learner: Learner, examples: Batch, config: Config, timer: Time
         trainer.run(draw_batches(classes, settings.classes, settings.images, [config.seed]), share)
         member.encoder.zero_grad()
         member.encoder.eval().cpu()
+    return learner
 
 
 def with_new_classes(

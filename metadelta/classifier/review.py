@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ..system.devices import seeded
 from .model import Model
 
 _SURE_OF_ANOTHER = 0.7
@@ -18,7 +17,7 @@ _ROWS_AT_ONCE, _SKETCH_WIDTH = 1024, 256
 class ClassReview:
     label: Any
     images: int
-    accuracy: float | None  # Leave-one-out. A class of one image has none.
+    accuracy: float | None  # Of its images when held out. None if none of them could be.
 
 
 @dataclass(frozen=True)
@@ -39,22 +38,33 @@ class Review:
 def review(model: Model) -> Review:
     examples, classes = model.labelled, model.classes.tolist()
     labels, names = examples.labels, examples.names
-    confidence, predicted = (model.head.sharpness * model.head.left_out).softmax(1).max(1)
-    counts = torch.bincount(labels)
-    hits = torch.bincount(labels, weights=(predicted == labels).double())
-    suspect = (predicted != labels) & (confidence > _SURE_OF_ANOTHER) & (counts[labels] > 2)
+    judged = ~model.head.held_out[:, 0].isnan()
+    confidence, predicted = model.head.probabilities(model.head.held_out).max(1)
+    counts = labels.bincount()
+    tries, hits = (labels.bincount(m.double()) for m in (judged, judged & (predicted == labels)))
+    suspect = judged & (predicted != labels) & (confidence > _SURE_OF_ANOTHER)
+    suspect &= counts[labels] > 2  # Of two images that disagree, either may be the wrong one.
     rows = sorted(torch.where(suspect)[0].tolist(), key=lambda row: -confidence[row])
     return Review(
         [
-            ClassReview(label, count, hit / count if count > 1 else None)
-            for label, count, hit in zip(classes, counts.tolist(), hits.tolist(), strict=True)
+            ClassReview(label, int(counts[c]), float(hits[c] / tries[c]) if tries[c] else None)
+            for c, label in enumerate(classes)
         ],
         [
             Suspect(names[r], classes[labels[r]], classes[predicted[r]], float(confidence[r]))
             for r in rows
         ],
-        _duplicates(model),
+        _equal_vectors(model) if len(model.input_shape) == 1 else _duplicates(model),
     )
+
+
+def _equal_vectors(model: Model) -> list[tuple[str, str]]:
+    """Short vectors often point the same way by chance, so only equal ones count as copies."""
+    first: dict[str, int] = {}
+    names, rows = model.labelled.names, enumerate(model.labelled.keys)
+    return [
+        (names[first[key]], names[row]) for row, key in rows if first.setdefault(key, row) < row
+    ]
 
 
 def _duplicates(model: Model) -> list[tuple[str, str]]:
@@ -62,13 +72,9 @@ def _duplicates(model: Model) -> list[tuple[str, str]]:
 
     The search is on short random projections, which keep near copies near.
     """
-    features, names, directions = (
-        model.labelled.features,
-        model.labelled.names,
-        model.head.directions,
-    )
-    with seeded(0):
-        projection = torch.randn(sum(features.widths), _SKETCH_WIDTH)
+    features, names, directions = model.labelled.features, model.labelled.names, model.directions
+    random = torch.Generator().manual_seed(0)
+    projection = torch.randn(sum(features.widths), _SKETCH_WIDTH, generator=random)
     sketches, pairs = torch.empty(len(names), _SKETCH_WIDTH), []
     for start in range(0, len(names), _ROWS_AT_ONCE):
         end = start + _ROWS_AT_ONCE

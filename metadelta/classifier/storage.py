@@ -1,28 +1,36 @@
 """The saved model: one safetensors file, with a JSON manifest as its metadata."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ..config import Lifelong
+from ..config import DecoderConfig, Lifelong, Precision
 from ..config.schema import parse, plain
-from ..encoders.weights import group, grouped, load_metadata, load_weights, save_weights
+from ..decoders import build_inductive_decoder
+from ..encoders.weights import group, grouped, read_weights_file, save_weights
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..learner.storage import describe_learner, restore_learner
+from ..learner import Learner
+from ..learner.storage import describe_learner, require_trusted, restore_learner
+from ..system.devices import find_devices
 from ..system.files import require_version
-from .examples import Examples
-from .head import Head
+from .calibration import Calibration
+from .examples import UNLABELLED, Examples
+from .head import Head, calibrated
 from .model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KEY = "metadelta_classifier"
+_PATH_PARAMETERS = ("config", "learner")
 
 
 @dataclass(frozen=True)
@@ -34,71 +42,149 @@ class _Manifest:
     lifelong: Lifelong | None
     learner: dict[str, Any]
     block_weights: tuple[float, ...]
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # Those that begin with "./" are paths from the model's folder.
     keys: tuple[str, ...]
-    sharpness: float
+    sharpness: float  # The calibrated inverse temperature.
     unknown_below: float
+    devices: tuple[str, ...] = ()
+    precision: Precision = "auto"
+    columns: tuple[str, ...] = ()
 
 
 def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
-    examples, head = model.examples, model.head
-    learner, states = describe_learner(model.learner)
+    """`parameters` are those of the estimator. The file holds no absolute path."""
+    examples, head, relative = model.examples, model.head, _relative_to(path.resolve().parent)
+    members = {
+        name: replace(member, config=replace(member.config, weights=None))
+        for name, member in model.learner.members.items()
+    }
+    learner, states = describe_learner(model.learner.with_members(members))
+    paths = {k: relative(str(Path(v).resolve())) for k in _PATH_PARAMETERS if (v := parameters[k])}
+    names = zip(examples.names, examples.labels.tolist(), strict=True)
     manifest = _Manifest(
         FORMAT_VERSION,
-        parameters,
+        {k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()} | paths,
         tuple(model.classes.tolist()),
         model.image_size,
         model.lifelong,
         learner,
         examples.features.weights,
-        tuple(examples.names),
+        tuple("" if label == UNLABELLED else relative(name) for name, label in names),
         tuple(examples.keys),
-        head.sharpness,
-        head.unknown_below,
+        head.calibration.inverse_temperature,
+        head.calibration.unknown_below,
+        model.devices,
+        model.learner.embedder.precision,
+        model.columns,
     )
     groups = {f"member.{name}": state for name, state in states.items()} | {
         "features": {str(i): block for i, block in enumerate(examples.features.blocks)},
-        "centre": {str(i): block for i, block in enumerate(head.centre)},
-        "examples": {"labels": examples.labels},
-        "head": {"coefficients": head.coefficients, "bias": head.bias, "left_out": head.left_out},
+        "decoder": dict(head.decoder.state),
+        "examples": {
+            "labels": examples.labels,
+            "trained_on": examples.trained_on,
+            "held_out": head.held_out,
+        },
     }
     save_weights(grouped(groups), path, metadata={_KEY: json.dumps(plain(manifest))})
 
 
 def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, Any]]:
     """Return the model, and the parameters of the estimator that fitted it."""
-    raw = _read_manifest(path)
-    require_version(raw, FORMAT_VERSION, path)
-    manifest, tensors = parse(_Manifest, raw, str(path)), load_weights(path)
-
-    def blocks(name: str) -> tuple[Tensor, ...]:
-        return tuple(tensors[f"{name}/{i}"] for i in range(len(group(tensors, name))))
-
+    manifest, tensors = _read(path)
+    require_trusted(manifest.parameters.get("adapt"), path, trusted)
     learner = restore_learner(
         manifest.learner, lambda name: group(tensors, f"member.{name}"), path, trusted
-    ).on(cache_megabytes=0)
-    features = Features(blocks("features"), manifest.block_weights)
+    ).on(*_usable(manifest.devices, manifest.precision), cache_megabytes=0)
+    folder = path.resolve().parent
+
+    def absolute(name: str) -> str:
+        return os.path.normpath(folder / name) if name.startswith("./") else name
+
+    labels = tensors["examples/labels"]
     examples = Examples(
-        features, tensors["examples/labels"], list(manifest.names), list(manifest.keys)
+        Features(_blocks(tensors, "features"), manifest.block_weights),
+        labels,
+        list(map(absolute, manifest.names)),
+        list(manifest.keys),
+        tensors.get("examples/trained_on", torch.zeros_like(labels, dtype=torch.bool)),
     )
-    head = Head(
-        blocks("centre"),
-        sharpness=manifest.sharpness,
-        unknown_below=manifest.unknown_below,
-        **group(tensors, "head"),
-    )
+    parameters = manifest.parameters
+    if manifest.format_version == 1:
+        learner, examples, head = _from_version_1(manifest, tensors, learner, examples)
+    else:
+        decoder = replace(build_inductive_decoder(learner.decoder), state=group(tensors, "decoder"))
+        calibration = Calibration(manifest.sharpness, manifest.unknown_below)
+        head = Head(decoder, tensors["examples/held_out"], calibration)
+        parameters |= {k: absolute(v) for k in _PATH_PARAMETERS if (v := parameters.get(k))}
     model = Model(
-        learner, manifest.image_size, np.array(manifest.classes), examples, head, manifest.lifelong
+        learner,
+        manifest.image_size,
+        np.array(manifest.classes),
+        examples,
+        head,
+        manifest.lifelong,
+        manifest.devices,
+        manifest.columns,
     )
-    return model, manifest.parameters
+    return model, parameters
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[_Manifest, dict[str, Tensor]]:
     if not path.is_file():
         raise MetaDeltaError(f"There is no model file at {path}. 'metadelta fit' writes one.")
+    tensors, metadata, _ = read_weights_file(path)
     try:
-        return json.loads(load_metadata(path)[_KEY])
+        raw = json.loads(metadata[_KEY])
     except (KeyError, ValueError) as error:
         raise MetaDeltaError(
-            f"{path} is not a MetaDelta model, or is cut short. Copy it again, or fit a new one."
+            f"{path} is not a MetaDelta model. Give a file that 'metadelta fit' wrote."
         ) from error
+    require_version(raw, FORMAT_VERSION, path)
+    return parse(_Manifest, raw, str(path)), tensors
+
+
+def _from_version_1(
+    manifest: _Manifest, tensors: dict[str, Tensor], learner: Learner, examples: Examples
+) -> tuple[Learner, Examples, Head]:
+    """The classifier stays as it was saved. Its held-out scores leaked, and are computed again."""
+    # The decoder's options were saved, but had no effect.
+    learner = replace(learner, decoder=DecoderConfig(learner.decoder.name))
+    if manifest.lifelong or any(m.config.adaptation.always for m in learner.members.values()):
+        examples = replace(examples, trained_on=examples.labels != UNLABELLED)
+    coefficients, centre = tensors["head/coefficients"], torch.cat(_blocks(tensors, "centre"))
+    state = {"coefficients": coefficients, "centre": centre}
+    if learner.decoder.name == "prototypes":
+        state = {"means": coefficients.T / 2}
+    decoder = replace(build_inductive_decoder(learner.decoder), state=state)
+    return learner, examples, calibrated(decoder, examples, learner)
+
+
+def _blocks(tensors: dict[str, Tensor], name: str) -> tuple[Tensor, ...]:
+    return tuple(tensors[f"{name}/{i}"] for i in range(len(group(tensors, name))))
+
+
+def _usable(devices: tuple[str, ...], precision: Precision) -> tuple[list[str], Precision]:
+    """Devices that this machine lacks give way to its own, and so does their 16-bit type."""
+    try:
+        return find_devices(devices), precision
+    except MetaDeltaError:
+        return find_devices(), precision if precision == "float32" else "auto"
+
+
+def _relative_to(folder: Path) -> Callable[[str], str]:
+    """A function from absolute paths to those that count from `folder`. Other names are kept."""
+
+    @cache
+    def way_to(parent: Path) -> str:
+        parent = parent.resolve()
+        if parent.parts[:2] != folder.parts[:2]:
+            # A way that leads through the root would spell out the whole absolute path.
+            return f"{parent.name}/" if len(parent.parts) > 2 else ""
+        return f"./{Path(os.path.relpath(parent, folder)).as_posix()}/"
+
+    def relative(name: str) -> str:
+        file = Path(name)
+        return way_to(file.parent) + file.name if file.is_absolute() else name
+
+    return relative

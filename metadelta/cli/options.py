@@ -36,5 +36,5 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it
 ModelFile = Annotated[Path, Argument(help="A model file from 'metadelta fit'.")]
 Trust = Annotated[
     list[str] | None,
-    Option(help="Allow the model to run this encoder of your own.", metavar="MODULE:NAME"),
+    Option(help="Allow the model to run this encoder or decoder of yours.", metavar="MODULE:NAME"),
 ]

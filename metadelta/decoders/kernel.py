@@ -1,16 +1,23 @@
-"""Kernel ridge regression on several blocks of features: inductive, and with self-training."""
+"""Ridge regression on the blocks' cosines: inductive, and transductive by self-training."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..config import Count
+from ..config.settings import Weight
 from ..features import Features
+from .inductive import InductiveDecoder, Unlabelled
 from .prototypes import membership
+from .solver import RidgeSolver
 
 _TINY = 1e-12
-_SPREAD_FLOOR = 0.3
+_FULL_WEIGHT_SHOTS = 5  # A class of fewer images does not lower the weight of the others further.
+_HALF_NOISE_SHOTS = 4  # With so many images, a class's direction is about half noise.
 
 
 def ridge(
@@ -19,14 +26,12 @@ def ridge(
     query: Features,
     balanced: bool = False,
     *,
-    penalty: float = 0.1,
-    sharpness: float = 10.0,
+    penalty: Weight = 0.1,
+    sharpness: Weight = 10.0,
 ) -> Tensor:
-    """Regress centred one-hot targets on the support set. No query affects another."""
-    centre = centre_of(support)
-    known, unknown = centred(support, centre), centred(query, centre)
-    scores = unknown @ (known.T @ _coefficients(known @ known.T, labels, penalty))
-    return torch.softmax(sharpness * scores, dim=1)
+    """Inductive: regress centred one-hot targets on the support set."""
+    decoder = Ridge(sharpness, penalty=penalty, evens_classes=False)
+    return decoder.fit(support, labels).probabilities(query)
 
 
 def self_training(
@@ -35,41 +40,30 @@ def self_training(
     query: Features,
     balanced: bool = False,
     *,
-    penalty: float = 0.15,
-    rounds: int = 10,
-    sharpness: float = 3.0,
+    penalty: Weight = 0.15,
+    rounds: Count = 10,
+    sharpness: Weight = 3.0,
 ) -> Tensor:
-    """Refine the queries' soft labels by regression on the whole task."""
-    vectors = centred(Features.stack([support, query]), centre_of(support), even_channels=True)
-    return refine(vectors @ vectors.T, labels, balanced, penalty, rounds, sharpness)
+    """Transductive: refine the queries' soft labels by regression on the whole task."""
+    vectors = Features.stack([support, query]).directions(support.centre(), even_channels=True)
+    shown, targets = len(labels), membership(labels)
+    coefficients = RidgeSolver(vectors[:shown], penalty).coefficients(targets - targets.mean(0))
+    first, solver = vectors[shown:] @ coefficients, RidgeSolver(vectors, penalty)
+    return soft_labels(solver, targets, first, rounds, sharpness, balanced)
 
 
-def refine(
-    kernel: Tensor, labels: Tensor, balanced: bool, penalty: float, rounds: int, sharpness: float
-) -> Tensor:
-    """Self-training on a task's kernel K, which has the support rows first.
-
-    With G = (K + λI)⁻¹ and soft targets Z, Z − GZ / diag(G) is what each row would be predicted
-    to be were it left out. So no query ever votes for itself.
-    """
-    shown = len(labels)
-    first = kernel[shown:, :shown] @ _coefficients(kernel[:shown, :shown], labels, penalty)
-    inverse = torch.cholesky_inverse(_factor(kernel, penalty))
-    influence = inverse[shown:] / inverse.diagonal()[shown:, None]
-    return self_train(
-        first, lambda z: z[shown:] - influence @ z, labels, balanced, rounds, sharpness
-    )
-
-
-def self_train(
+def soft_labels(
+    solver: RidgeSolver,
+    targets: Tensor,
     first_scores: Tensor,
-    left_out: Callable[[Tensor], Tensor],
-    labels: Tensor,
-    balanced: bool,
     rounds: int,
     sharpness: float,
+    balanced: bool = False,
 ) -> Tensor:
-    """`left_out` predicts each query from the targets of all the other rows."""
+    """Self-training, for the solver's rows that come after those with `targets`.
+
+    Each is predicted from the labels of all the other rows, so none ever votes for itself.
+    """
 
     def probabilities(scores: Tensor) -> Tensor:
         soft = torch.softmax(sharpness * scores, dim=1)
@@ -77,39 +71,112 @@ def self_train(
 
     scores = _standardised(first_scores)
     for _ in range(rounds):
-        targets = torch.cat([membership(labels), probabilities(scores)])
-        scores = (scores + _standardised(left_out(targets - targets.mean(0)))) / 2
+        soft = torch.cat([targets, probabilities(scores)])
+        others = solver.loo_predictions(soft - soft.mean(0), start=len(targets))
+        scores = (scores + _standardised(others)) / 2
     return probabilities(scores)
 
 
-def centre_of(support: Features) -> tuple[Tensor, ...]:
-    """Only the support set counts: the queries would lean towards their commonest class."""
-    return tuple(F.normalize(block.float()).mean(0) for block in support.blocks)
+@dataclass(frozen=True, eq=False)
+class Ridge(InductiveDecoder):
+    """Ridge regression on directions about the support set's centre.
 
+    Unlabelled images join the support set, labelled by their clusters or by self-training.
 
-def centred(features: Features, centre: tuple[Tensor, ...], even_channels: bool = False) -> Tensor:
-    """Vectors whose dot products are the weighted mean of the blocks' cosines about a centre.
-
-    `even_channels` scales each channel by its spread over these images, since those that were
-    loud in pretraining need not be the telling ones here.
+    >>> support = Features.of(torch.eye(3))
+    >>> Ridge().fit(support, torch.tensor([0, 1, 1])).scores(support).argmax(1).tolist()
+    [0, 1, 1]
     """
-    parts = []
-    for block, middle, weight in zip(features.blocks, centre, features.weights, strict=True):
-        unit = F.normalize(block.float()).sub_(middle)
-        if even_channels:
-            spread = unit.square().mean(0).sqrt()
-            unit /= spread + _SPREAD_FLOOR * spread.mean() + _TINY
-        parts.append(unit.mul_(weight**0.5 / (unit.norm(dim=1, keepdim=True) + _TINY)))
-    return torch.cat(parts, dim=1)
+
+    sharpness: float = 12.0
+    penalty: float = 0.1
+    evens_classes: bool = True  # Whether a class of few images counts as much as one of many.
+    rounds: int = 5
+    self_training_sharpness: float = 3.0
+
+    takes_unlabelled = True
+
+    def _learn(
+        self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
+    ) -> dict[str, Tensor]:
+        basis, solver, targets = self._problem(support, labels, unlabelled)
+        coefficients = solver.coefficients(targets)
+        if self.evens_classes:
+            coefficients *= _evening(coefficients, labels)
+        return basis | {"coefficients": coefficients}
+
+    def scores(self, query: Features) -> Tensor:
+        return self._vectors(query, self.state) @ self.state["coefficients"]
+
+    def loo_scores(self, support: Features, labels: Tensor) -> Tensor:
+        """The centre still holds each image, which adds 1 / (penalty × images) to its score."""
+        _, solver, targets = self._problem(support, labels, None)
+        evening = _evening(solver.coefficients(targets), labels) if self.evens_classes else 1
+        return solver.loo_predictions(targets) * evening
+
+    def _basis(self, support: Features, images: Features) -> dict[str, Tensor]:
+        """What `_vectors` needs. Unlabelled images would lean towards their commonest class."""
+        return {"centre": support.centre()}
+
+    def _vectors(self, features: Features, basis: Mapping[str, Tensor]) -> Tensor:
+        return features.directions(basis["centre"])
+
+    def _problem(
+        self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
+    ) -> tuple[dict[str, Tensor], RidgeSolver, Tensor]:
+        """The basis, the solver for all the images, and their centred targets."""
+        images = Features.stack([support, unlabelled.features]) if unlabelled else support
+        basis = self._basis(support, images)
+        vectors = self._vectors(images, basis)
+        shown, targets = len(labels), membership(labels).to(vectors)
+        weights = _class_weights(targets) if self.evens_classes else targets.new_ones(shown)
+        solver = RidgeSolver(vectors[:shown], self.penalty, weights)
+        centred = _centred(targets, weights)
+        if not unlabelled:
+            return basis, solver, centred
+        first = vectors[shown:] @ solver.coefficients(centred)
+        clusters = unlabelled.cluster(vectors, torch.cat([labels, first.argmax(1)]), len(targets.T))
+        if clusters is not None:
+            guesses = solver.loo_predictions(centred).argmax(1)
+            if (clusters[:shown] == labels).sum() < (guesses == labels).sum():
+                clusters = None
+        weights = torch.cat([weights, weights.mean().expand(len(first))])
+        solver = RidgeSolver(vectors, self.penalty, weights)
+        if clusters is None:
+            soft = soft_labels(solver, targets, first, self.rounds, self.self_training_sharpness)
+        else:
+            soft = F.one_hot(clusters[shown:], len(targets.T)).to(targets)
+        return basis, solver, _centred(torch.cat([targets, soft]), weights)
 
 
-def _factor(kernel: Tensor, penalty: float) -> Tensor:
-    return torch.linalg.cholesky(kernel + penalty * torch.eye(len(kernel), device=kernel.device))
+@dataclass(frozen=True, eq=False)
+class SelfTraining(Ridge):
+    """The inductive form of `self_training`, which trains on unlabelled images, not on queries."""
+
+    unlabelled_options = ("rounds", "sharpness")
+
+    @classmethod
+    def of(cls, sharpness: float = 3.0, **options: Any) -> "SelfTraining":
+        return cls(self_training_sharpness=sharpness, **options)
 
 
-def _coefficients(kernel: Tensor, labels: Tensor, penalty: float) -> Tensor:
-    targets = membership(labels)
-    return torch.cholesky_solve(targets - targets.mean(0), _factor(kernel, penalty))
+def _class_weights(members: Tensor) -> Tensor:
+    """A weight for each one-hot row, by which every class counts as much as the smallest."""
+    counts = members.sum(0)
+    return members @ (counts.min().clamp(min=_FULL_WEIGHT_SHOTS) / counts).clamp(max=1)
+
+
+def _centred(targets: Tensor, weights: Tensor) -> Tensor:
+    return targets - weights @ targets / weights.sum()
+
+
+def _evening(coefficients: Tensor, labels: Tensor) -> Tensor:
+    """A factor for each class's scores."""
+    # A class with more images grows longer coefficients, and would outscore the small ones.
+    lengths = coefficients.norm(dim=0).clamp(min=1e-9)
+    # A small class's direction is partly noise, on which its new images score nothing.
+    boost = (1 + _HALF_NOISE_SHOTS / labels.bincount().clamp(min=_FULL_WEIGHT_SHOTS)).sqrt()
+    return lengths.mean() / lengths * boost / boost.mean()
 
 
 def _standardised(scores: Tensor) -> Tensor:

@@ -1,10 +1,14 @@
 """Nearest class mean (Snell et al. 2017), and its transductive refinement MCT (Kye et al. 2020)."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..config import Count
 from ..features import Features
+from .inductive import InductiveDecoder, Unlabelled
 
 
 def membership(labels: Tensor) -> Tensor:
@@ -21,23 +25,49 @@ def class_means(vectors: Tensor, members: Tensor) -> Tensor:
 def prototypes(
     support: Features, labels: Tensor, query: Features, balanced: bool = False
 ) -> Tensor:
-    """Softmax of minus the squared distance to each class mean."""
-    return _closeness(query.flat(), class_means(support.flat(), membership(labels)))
+    """Inductive: the softmax of minus the squared distance to each class mean."""
+    return Prototypes(sharpness=1, normalises=False).fit(support, labels).probabilities(query)
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes(InductiveDecoder):
+    """Nearest class mean. For unit vectors, a score is 1 − the squared distance to the mean."""
+
+    sharpness: float = 12.0
+    normalises: bool = True  # Whether a single block is brought to unit length too.
+
+    min_shots_to_calibrate = 3
+
+    def _learn(
+        self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
+    ) -> dict[str, Tensor]:
+        return {"means": class_means(self._vectors(support), membership(labels))}
+
+    def scores(self, query: Features) -> Tensor:
+        return _closeness(self._vectors(query), self.state["means"])
+
+    def _vectors(self, features: Features) -> Tensor:
+        return features.directions() if self.normalises else features.flat()
 
 
 def mct(
-    support: Features, labels: Tensor, query: Features, balanced: bool = False, *, rounds: int = 10
+    support: Features,
+    labels: Tensor,
+    query: Features,
+    balanced: bool = False,
+    *,
+    rounds: Count = 10,
 ) -> Tensor:
-    """On the unit sphere, move each prototype towards the queries, weighted by their confidence."""
+    """Transductive: on the unit sphere, move each prototype towards the queries like it."""
     known, unknown = F.normalize(support.flat()), F.normalize(query.flat())
     sums = membership(labels).T @ known
     # Dividing by the class's size would change nothing once the prototype has unit length.
     centres = F.normalize(sums)
     for _ in range(rounds):
-        centres = F.normalize(sums + _closeness(unknown, centres).T @ unknown)
-    return _closeness(unknown, centres)
+        centres = F.normalize(sums + _closeness(unknown, centres).softmax(1).T @ unknown)
+    return _closeness(unknown, centres).softmax(1)
 
 
 def _closeness(vectors: Tensor, centres: Tensor) -> Tensor:
     # -|v - c|², less the |v|² that is the same for every class.
-    return torch.softmax(2 * vectors @ centres.T - centres.square().sum(1), dim=1)
+    return 2 * vectors @ centres.T - centres.square().sum(1)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..config import Count
 from ..features import Features
 from .prototypes import class_means, membership
 
@@ -17,10 +18,10 @@ def optimal_transport(
     query: Features,
     balanced: bool = True,
     *,
-    rounds: int = 20,
+    rounds: Count = 20,
     step: float = 0.2,
 ) -> Tensor:
-    """As published, it takes the classes to be equal in size whatever `balanced` says."""
+    """Transductive. As published, it takes the classes to be equal whatever `balanced` says."""
     known, unknown = (F.normalize(x - x.mean(0)) for x in (support.flat(), query.flat()))
     vectors, members = torch.cat([known, unknown]), membership(labels)
     tolls = np.zeros(members.shape[1])

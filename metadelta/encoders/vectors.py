@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 _MOST_DEVIATIONS = 5.0  # A column that hardly varied in a few examples must not drown the rest.
+_SAME_UNIT_RATIO = 5.0  # Columns share a unit if none varies so many times more than the median.
+_POOLED_EXAMPLES = 100  # With so many, a column's own variance counts as much as the common one.
+_MOST_SHRINKAGE = 3.0  # A column in a smaller unit than the rest still counts.
 
 
 class Standardised(nn.Module):
@@ -22,14 +25,32 @@ class Standardised(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return ((vectors - self.mean) / self.deviation).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
+    def inverse(self, standardised: Tensor) -> Tensor:
+        """The vectors that gave these, but for what was clamped or passed over."""
+        return standardised * self.deviation.nan_to_num(posinf=0) + self.mean
+
 
 def learn_scales(encoder: nn.Module, vectors: Tensor) -> None:
-    """A column that never varies is passed over."""
+    """Standardise the encoder's columns on these vectors, of shape (examples, inputs)."""
     for module in encoder.modules():
         if isinstance(module, Standardised):
-            deviation, mean = torch.std_mean(vectors, dim=0)
-            module.mean.copy_(mean)
-            module.deviation.copy_(deviation.where(deviation > 0, torch.inf))
+            module.mean.copy_(vectors.mean(0))
+            module.deviation.copy_(_deviations(vectors))
+
+
+def _deviations(vectors: Tensor) -> Tensor:
+    """A column that never varies is passed over.
+
+    A few examples give noisy deviations. So where the columns seem to share a unit, as pixels or
+    spectra do, each is drawn towards the common one.
+    """
+    own = vectors.std(0)
+    varied = own[own > 0]
+    if len(varied) and varied.max() < _SAME_UNIT_RATIO * varied.median():
+        share = _POOLED_EXAMPLES / (_POOLED_EXAMPLES + len(vectors))
+        pooled = own.square().lerp(varied.square().mean(), share).sqrt()
+        own = pooled.minimum(_MOST_SHRINKAGE * own)
+    return own.where(own > 0, torch.inf)
 
 
 def perceptron(inputs: int) -> nn.Module:

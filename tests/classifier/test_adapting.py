@@ -103,8 +103,8 @@ def test_vectors_of_any_units_are_classified_saved_and_added_to(tmp_path):
     model = FewShotClassifier.load(tmp_path / "model").add(blobs([3] * 8, 2).tolist(), [3] * 8)
     assert model.score(blobs(many, 3), many) > 0.8
     for bad, message in [
-        (np.zeros((1, 5)), "Item 0 is a vector of 5 numbers, and the encoder takes a vector of 24"),
-        (np.full((1, 24), np.nan), "Vector 0 holds NaN"),
+        (np.zeros((1, 5)), "has 5 features, but FewShotClassifier is expecting 24"),
+        (np.full((1, 24), np.nan), "contains NaN"),
         (digits([0], [0])[0], r"\.png is an image"),
     ]:
         with pytest.raises(MetaDeltaError, match=message):
@@ -115,6 +115,7 @@ def test_vectors_of_any_units_are_classified_saved_and_added_to(tmp_path):
 def test_adapting_improves_on_the_encoder_as_it_was(tmp_path, objective):
     (tmp_path / "mine.yaml").write_text(
         "{decoder: {name: prototypes}, workers: {p: {encoder: perceptron,"
+        " adaptation: {always: true, steps: 1, layers: all, learning_rate: 0},"
         " training: {stages: null, learning_rate: 1e-3}}}}"
     )
     labels = np.arange(4).repeat(40)
@@ -152,6 +153,7 @@ def with_challengers(tiny_config, tmp_path_factory):
     return write
 
 
+@pytest.mark.slow
 def test_a_challenger_needs_a_budget_and_held_out_evidence(with_challengers):
     def members(config, budget, shots):
         model = FewShotClassifier(config=config, time_budget=budget).fit(*scattered(range(shots)))
@@ -167,12 +169,14 @@ def test_a_challenger_needs_a_budget_and_held_out_evidence(with_challengers):
     )
 
 
+@pytest.mark.slow
 def test_one_drawing_a_class_is_enough_with_a_budget(with_challengers, tmp_path):
     model = FewShotClassifier(config=with_challengers(True, None), time_budget=100)
     model.fit(*scattered([0])).save(tmp_path / "model")
     assert FewShotClassifier.load(tmp_path / "model").score(*scattered(range(1, 28))) > 0.7
 
 
+@pytest.mark.slow
 def test_the_scratch_preset_fits_with_no_pretrained_weights():
     model = FewShotClassifier("scratch", time_budget=12).fit(*digits(range(3), range(4)))
     assert not any(member.config.pretrained for member in model.model_.learner.members.values())

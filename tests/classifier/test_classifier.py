@@ -1,14 +1,12 @@
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from helpers import FIXTURES, SAMPLE, TEST, TRAIN, digits
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -17,20 +15,19 @@ from sklearn.model_selection import cross_val_score
 from metadelta import FewShotClassifier, MetaDeltaError
 from metadelta.classifier import estimator
 from metadelta.classifier.evaluation import Evaluation
-from metadelta.classifier.regression import Regression
 from metadelta.config import DecoderConfig, Lifelong
 from metadelta.data.datasets import read_dataset
 from metadelta.training.lifelong import Session, triplet_loss
 
 
 @pytest.fixture
-def model(tiny_config_file):
-    return FewShotClassifier(config=tiny_config_file)
+def model(fit_config_file):
+    return FewShotClassifier(config=fit_config_file)
 
 
 @pytest.fixture(scope="module")
-def fitted(tiny_config_file):
-    return FewShotClassifier(config=tiny_config_file).fit(*TRAIN)
+def fitted(fit_config_file):
+    return FewShotClassifier(config=fit_config_file).fit(*TRAIN)
 
 
 def test_paths_pil_images_and_arrays_get_the_same_answers(fitted):
@@ -54,6 +51,20 @@ def test_an_answer_does_not_depend_on_the_batch(fitted):
     for row in (0, 77):
         np.testing.assert_allclose(fitted.predict_proba(TEST[0][row]), together[[row]], atol=1e-3)
     assert fitted.predict([]).shape == (0,)
+
+
+def test_several_threads_get_the_answers_that_one_gets(fitted):
+    batches = [TEST[0][start::8] for start in range(8)] * 2
+    with ThreadPoolExecutor(8) as threads:
+        answers = list(threads.map(fitted.predict_proba, batches))
+    for answer, batch in zip(answers, batches, strict=True):
+        np.testing.assert_array_equal(answer, fitted.predict_proba(batch))
+
+
+def test_add_refuses_a_label_that_is_almost_a_class(model):
+    files, _ = digits(range(3), [0])
+    with pytest.raises(MetaDeltaError, match="'Cat' is almost the model's 'cat'"):
+        model.fit(files[:2], labels=["cat", "dog"]).add(files[2:], ["Cat"])
 
 
 @pytest.mark.parametrize(
@@ -99,6 +110,7 @@ def test_a_class_of_few_images_is_not_drowned_by_large_ones(model):
     assert model.score(*digits([0], range(2, 28))) > 0.6
 
 
+@pytest.mark.slow
 def test_unlabelled_images_help_whatever_their_proportions(model):
     def blobs(labels, seed):
         random = np.random.default_rng(seed)
@@ -142,31 +154,6 @@ def test_images_of_no_class_can_be_unknown(fitted):
     assert (fitted.predict(TEST[0], unknown="?") == "?").mean() < 0.3
 
 
-@given(st.integers(3, 12), st.integers(2, 12))
-def test_regression_equals_refitting_without_each_row(rows, width):
-    random = torch.Generator().manual_seed(0)
-    vectors, targets = (
-        torch.randn(rows, width, generator=random),
-        torch.randn(rows, 3, generator=random),
-    )
-
-    weights = torch.rand(rows, generator=random) + 0.1
-
-    def solve(kept):
-        weighted = vectors[kept].T * weights[kept]
-        return torch.linalg.solve(
-            weighted @ vectors[kept] + 0.5 * torch.eye(width), weighted @ targets[kept]
-        )
-
-    with mock.patch("metadelta.classifier.regression._ROWS_AT_ONCE", 4):
-        regression = Regression(vectors, 0.5, weights)
-    expected = torch.stack([vectors[row] @ solve(torch.arange(rows) != row) for row in range(rows)])
-    torch.testing.assert_close(
-        regression.coefficients(targets), solve(slice(None)), atol=1e-3, rtol=0
-    )
-    torch.testing.assert_close(regression.left_out(targets), expected, atol=1e-3, rtol=0)
-
-
 def test_a_failed_add_or_save_leaves_the_model_whole(model, tmp_path, monkeypatch):
     model.fit(*TRAIN).save(tmp_path / "model")
     before, answers = (tmp_path / "model").read_bytes(), model.predict_proba(TEST[0][:9])
@@ -186,17 +173,6 @@ def test_a_failed_add_or_save_leaves_the_model_whole(model, tmp_path, monkeypatc
     assert (tmp_path / "model").read_bytes() == before and not list(tmp_path.glob(".*"))
 
 
-def test_format_version_1_still_gives_its_answers(tmp_path):
-    loaded = FewShotClassifier.load(FIXTURES / "classifier_v1.model")
-    loaded.model_ = replace(loaded.model_, learner=loaded.model_.learner.on(["cpu"], "float32"))
-    np.testing.assert_allclose(
-        loaded.predict_proba(TEST[0][::10]), np.loadtxt(FIXTURES / "classifier_v1.txt"), atol=2e-3
-    )
-    (tmp_path / "cut").write_bytes((FIXTURES / "classifier_v1.model").read_bytes()[:-9])
-    with pytest.raises(MetaDeltaError, match="cut short"):
-        FewShotClassifier.load(tmp_path / "cut")
-
-
 def test_it_can_start_from_a_meta_trained_learner():
     model = FewShotClassifier(learner=FIXTURES / "learner_v1").fit(*TRAIN)
     assert model.model_.learner.members["resnet"].whitening
@@ -214,6 +190,7 @@ def test_the_size_suits_the_images_unless_it_is_given(model):
     assert [sizes(10), sizes(900), sizes(900, image_size=64)] == [(32, 48), (224, 48), (64, 64)]
 
 
+@pytest.mark.slow
 def test_a_time_budget_is_planned_for_or_refused(model):
     assert len(model.set_params(time_budget=200).fit(*TRAIN).model_.learner.members) == 3
     with pytest.raises(MetaDeltaError, match=r"too small for 36 images\. Add \d+ s"):
@@ -257,6 +234,7 @@ def test_lifelong_losses_by_hand():
     assert session(features, labels).item() == pytest.approx(1.5 + 2 * 0.6 + 5 * 0.3)
 
 
+@pytest.mark.slow
 def test_lifelong_learning_changes_only_the_smallest_tenth(tiny_config, tmp_path):
     worker = tiny_config.workers["resnet"]
     worker = replace(
@@ -275,12 +253,14 @@ def test_lifelong_learning_changes_only_the_smallest_tenth(tiny_config, tmp_path
         tmp_path / "model"
     )
     model = FewShotClassifier.load(tmp_path / "model")
+    assert all(c.accuracy is not None for c in model.review().classes)
     before = model.model_.learner.members["resnet"].encoder.state_dict()
     after = (
         model.add(*digits([4, 5], range(5))).model_.learner.members["resnet"].encoder.state_dict()
     )
     moved = {key: before[key] != after[key] for key in before if not before[key].equal(after[key])}
     assert moved
+    assert all(c.accuracy is None for c in model.review().classes)  # It has trained on them all.
     for key, mask in moved.items():
         assert before[key].dim() > 1
         assert before[key][mask].abs().max() <= before[key].abs().quantile(0.101)

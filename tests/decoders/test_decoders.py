@@ -6,11 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
+from sklearn.kernel_ridge import KernelRidge
 
 from metadelta.config import DecoderConfig
-from metadelta.decoders import DECODERS, build_decoder
-from metadelta.decoders.kernel import refine, ridge, self_training
+from metadelta.decoders import DECODERS, build_decoder, build_inductive_decoder, gaussian
+from metadelta.decoders.gaussian import GaussianRidge
+from metadelta.decoders.kernel import ridge, self_training, soft_labels
 from metadelta.decoders.prototypes import mct, prototypes
+from metadelta.decoders.solver import RidgeSolver
 from metadelta.decoders.transport import equal_transport, optimal_transport
 from metadelta.errors import MetaDeltaError
 from metadelta.features import Features
@@ -79,7 +82,7 @@ def test_transport_is_as_cheap_as_a_linear_program(count, ways, seed):
 
 def test_self_training_equals_refitting_without_each_query():
     vectors = torch.randn(9, 5, generator=torch.Generator().manual_seed(0))
-    kernel, labels = vectors @ vectors.T, torch.tensor([0, 1, 2])
+    kernel = vectors @ vectors.T
 
     def predict(row, others, targets):
         gram = kernel[others][:, others] + 0.5 * torch.eye(len(others))
@@ -93,7 +96,7 @@ def test_self_training_equals_refitting_without_each_query():
         [predict(r, [o for o in range(9) if o != r], targets) for r in range(3, 9)]
     )
     expected = (4 * (first + second / second.std()) / 2).softmax(1)
-    answer = refine(kernel, labels, balanced=False, penalty=0.5, rounds=1, sharpness=4)
+    answer = soft_labels(RidgeSolver(vectors, 0.5), torch.eye(3), first, rounds=1, sharpness=4)
     torch.testing.assert_close(answer, expected, atol=1e-4, rtol=0)
 
 
@@ -142,9 +145,56 @@ def test_ridge_answers_each_query_on_its_own():
     [
         (DecoderConfig("mtc"), "Unknown decoder 'mtc'"),
         (DecoderConfig("mct", {"round": 3}), "round"),
+        (DecoderConfig("ridge", {"penalty": -1}), "option penalty .* at least"),
         (DecoderConfig("no_such_module:decode"), "Cannot load the decoder"),
     ],
 )
 def test_wrong_decoders_are_named(config, message):
     with pytest.raises(MetaDeltaError, match=message):
         build_decoder(config)
+
+
+@given(st.sampled_from([3, 9, 70]), st.sampled_from([2, 12, 80]))
+def test_the_solver_equals_refitting_without_each_row(rows, width):
+    random = torch.Generator().manual_seed(0)
+    vectors, targets = (torch.randn(rows, n, generator=random).double() for n in (width, 3))
+    weights = torch.rand(rows, generator=random).double() + 0.1
+
+    def solve(kept):
+        weighted = vectors[kept].T * weights[kept]
+        gram = weighted @ vectors[kept] + 0.5 * torch.eye(width)
+        return torch.linalg.solve(gram, weighted @ targets[kept])
+
+    solver = RidgeSolver(vectors, 0.5, weights)
+    expected = torch.stack([vectors[row] @ solve(torch.arange(rows) != row) for row in range(rows)])
+    torch.testing.assert_close(solver.coefficients(targets), solve(slice(None)))
+    torch.testing.assert_close(solver.loo_predictions(targets), expected)
+    torch.testing.assert_close(solver.loo_predictions(targets, start=2), expected[2:])
+
+
+def test_gaussian_ridge_is_kernel_ridge_and_stays_close_with_few_landmarks(monkeypatch):
+    random = torch.Generator().manual_seed(0)
+    support, query = torch.randn(2, 90, 3, generator=random).double()
+    labels = (support.norm(dim=1) > 1.8).long()
+    targets = torch.eye(2)[labels]
+    reference = KernelRidge(0.1, kernel="rbf", gamma=0.25 / float(support.var(0, False).sum()))
+    expected = reference.fit(support, targets - targets.mean(0)).predict(query)
+    expected += targets.mean(0).numpy() - 0.5
+    exact = GaussianRidge().fit(Features.of(support), labels).scores(Features.of(query))
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
+    monkeypatch.setattr(gaussian, "_MOST_LANDMARKS", 30)
+    fitted = GaussianRidge().fit(Features.of(support), labels)
+    assert len(fitted.state["landmarks"]) == 30
+    assert (fitted.scores(Features.of(query)) - exact).abs().mean() < 0.1 * exact.abs().mean()
+
+
+@pytest.mark.parametrize("name", ["ridge", "prototypes", "gaussian_ridge"])
+def test_an_inductive_form_answers_as_its_function_does(name):
+    support, labels, query, _ = clusters([3, 3, 3], [9, 9, 9], noise=1.5)
+    fitted = build_inductive_decoder(DecoderConfig(name)).fit(support, labels)
+    assert fitted.scores(query).argmax(1).equal(DECODERS[name](support, labels, query).argmax(1))
+
+
+def test_a_transductive_decoder_has_no_inductive_form():
+    with pytest.raises(MetaDeltaError, match="mct is transductive"):
+        build_inductive_decoder(DecoderConfig("mct"))

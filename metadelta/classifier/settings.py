@@ -1,0 +1,76 @@
+"""The settings of one fit. Each that the user gives takes effect, or is refused."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config import Config, DecoderConfig, load_config, stated_settings
+from ..config.loading import written_settings
+from ..config.plugins import is_plugin, resolve
+from ..decoders import build_inductive_decoder
+from ..errors import MetaDeltaError
+from ..training.objectives import OBJECTIVES
+
+_ENCODER_SETTINGS = {"workers", "max_workers", "challengers"}  # A given learner replaces these.
+_RUN_SETTINGS = {"validation", "ensembles", "protocol", "tasks", "cache_megabytes", "plan"}
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    config: Config
+    learner: Path | None = None
+    image_size: int | None = None
+    adapt: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.image_size is not None and not 16 <= self.image_size <= 1024:
+            raise MetaDeltaError(f"image_size must be from 16 to 1024, not {self.image_size}.")
+        if self.learner and self.image_size:
+            raise MetaDeltaError(
+                "A meta-trained learner keeps its own sizes. Leave out image_size."
+            )
+        if self.adapt:
+            resolve("objective", self.adapt, OBJECTIVES)
+
+
+def stated_time_budget(file: Path | None) -> float | None:
+    """That of a preset, or of a config that a run saved, is for runs only."""
+    return load_config(file=file).time_budget if "time_budget" in stated_settings(file) else None
+
+
+def load_fit_config(
+    preset: str | None, file: Path | None, has_learner: bool, has_unlabelled: bool
+) -> Config:
+    """Load a preset or a config, and refuse what the user wrote that `fit` cannot use."""
+    config, written = load_config(preset, file), written_settings(file)
+    decoder = build_inductive_decoder(config.decoder)
+    if idle := sorted(_RUN_SETTINGS & {key for key, value in written.items() if value is not None}):
+        raise MetaDeltaError(
+            f"{file} sets {', '.join(idle)}, which only 'metadelta run' uses. "
+            "Give 'fit' a config without that."
+        )
+    if has_unlabelled and not decoder.takes_unlabelled:
+        raise MetaDeltaError(f"The decoder {config.decoder.name} has no use for unlabelled images.")
+    options = set(written.get("decoder", {}).get("options", ()))
+    if not has_unlabelled and (idle := sorted(options & set(decoder.unlabelled_options))):
+        raise MetaDeltaError(
+            f"{file}: in 'fit', the decoder's option {idle[0]} acts only on unlabelled images. "
+            "Give some, or remove it."
+        )
+    if has_learner:
+        _require_no_encoders(config, preset, file)
+    return config
+
+
+def _require_no_encoders(config: Config, preset: str | None, file: Path | None) -> None:
+    # Naming a worker's own code in a config is how a learner that needs it is trusted.
+    grants_trust = any(map(is_plugin, config.plugins - {config.decoder.name}))
+    if not grants_trust and (idle := sorted(_ENCODER_SETTINGS & stated_settings(file))):
+        raise MetaDeltaError(
+            f"{file} sets {', '.join(idle)}, but the learner brings its own encoders. "
+            "Leave out one of the two."
+        )
+    if preset and config.decoder == DecoderConfig() and not config.lifelong:
+        raise MetaDeltaError(
+            f"The preset {preset} only chooses encoders, and the learner brings its own. "
+            "Leave out one of the two."
+        )
