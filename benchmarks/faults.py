@@ -24,6 +24,7 @@ from metadelta.features import Features
 from metadelta.runtime.workers.worker import serve
 
 CUES = "faults.json"
+FULL_DISK_BYTES = 2**15  # The largest file that a full disk takes.
 _BATCHES_BEFORE_A_FAULT = 6
 _GREED_BYTES = 100 * 2**20  # For each image of a batch.
 
@@ -33,6 +34,8 @@ class Flaky(nn.Module):
         super().__init__()
         self.name, self.batches = name, 0
         self.layers = nn.Sequential(nn.Conv2d(3, 16, 5), nn.ReLU(), nn.AdaptiveAvgPool2d(4))
+        # Makes the weights larger than any other file of a run, so a full disk stops only them.
+        self.register_buffer("padding", torch.zeros(FULL_DISK_BYTES))
         if _in_worker():
             _strike(name, "starting")
 

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import yaml
 
-from .faults import CUES
+from .faults import CUES, FULL_DISK_BYTES
 
 ROOT = Path(__file__).parents[1]
 
@@ -151,7 +151,7 @@ def _prepare_process(full_disk: bool) -> None:
     # A shell starts background jobs with SIGINT ignored, and their children inherit that.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if full_disk:  # No file may grow to the size of an encoder's weights.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (FULL_DISK_BYTES, FULL_DISK_BYTES))
 
 
 def _is_alive(process: psutil.Process) -> bool:
