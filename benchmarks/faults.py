@@ -24,7 +24,7 @@ from metadelta.features import Features
 from metadelta.runtime.workers.worker import serve
 
 CUES = "faults.json"
-FULL_DISK_BYTES = 2**15  # The largest file that a full disk takes.
+FULL_DISK_BYTES = 2**18  # The largest file that a full disk takes.
 _BATCHES_BEFORE_A_FAULT = 6
 _GREED_BYTES = 100 * 2**20  # For each image of a batch.
 
