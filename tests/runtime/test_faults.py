@@ -175,7 +175,7 @@ class MyLearner:
 def test_anybodys_zip_resumes_and_a_killed_command_leaves_no_unpacked_copy(tmp_path):
     with zipfile.ZipFile(tmp_path / "entry.zip", "w") as archive:
         archive.writestr("wrapper/model.py", SLOW_SUBMISSION)
-    run = Trouble(tmp_path, {"tasks": 3}).start("--submission", "entry.zip")
+    run = Trouble(tmp_path, {"extends": "fast", "tasks": 3}).start("--submission", "entry.zip")
     assert run.until((run.ingestion / "task_2.predict").exists)
     run.process.kill()
     assert run.finish() and not run.survivors() and not list((tmp_path / "tmp").iterdir())
