@@ -29,7 +29,7 @@ from .held_out import held_out_scores
 from .inputs import name_of
 from .lifelong import trained_on_base
 from .model import Model
-from .settings import FitSettings
+from .settings import FitSettings, is_ready
 from .tuning import Tuner, adapted_by, suited_challengers
 
 _EMBEDDING_SHARE = 0.6  # Of a time budget, when some encoder is sure to be trained first.
@@ -167,7 +167,7 @@ class Fitting:
         workers = {
             name: worker
             for name, worker in self._config.active_workers(self._shape[-1]).items()
-            if worker.pretrained or worker.adaptation.always
+            if is_ready(worker)
         }
         if not workers and (self.settings.adapt or self._config.lifelong):
             workers = self._config.active_workers(self._shape[-1])

@@ -1,9 +1,10 @@
 """The settings of one fit. Each that the user gives takes effect, or is refused."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config import Config, DecoderConfig, load_config, stated_settings
+from ..config import Config, DecoderConfig, WorkerConfig, load_config, stated_settings
 from ..config.loading import written_settings
 from ..config.plugins import is_plugin, resolve
 from ..decoders import build_inductive_decoder
@@ -58,7 +59,23 @@ def load_fit_config(
         )
     if has_learner:
         _require_no_encoders(config, preset, file)
+    else:
+        _require_no_idle_worker(config, written.get("workers") or {}, file)
     return config
+
+
+def is_ready(worker: WorkerConfig) -> bool:
+    """Whether `fit` can use a worker, which needs weights or else training on the examples."""
+    return worker.pretrained or worker.adaptation.always
+
+
+def _require_no_idle_worker(config: Config, written: Iterable[str], file: Path | None) -> None:
+    idle = [n for n in written if n in config.workers and not is_ready(config.workers[n])]
+    if idle and any(map(is_ready, config.workers.values())):
+        raise MetaDeltaError(
+            f"{file}: the worker {idle[0]} starts from random weights, so 'fit' cannot use it. "
+            "Remove it, or give it 'weights' or an adaptation with 'always: true'."
+        )
 
 
 def _require_no_encoders(config: Config, preset: str | None, file: Path | None) -> None:

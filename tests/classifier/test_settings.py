@@ -75,6 +75,7 @@ def test_a_decoders_option_changes_the_answers(configured, name, option):
         ("decoder: {options: {penalti: 1}}", {}, "penalti"),
         ("decoder: {name: self_training, options: {rounds: 2}}", {}, "rounds acts only on unl"),
         ("decoder: {name: 'own_decoders:broken'}", {}, r"of shape \(queries, ways\)"),
+        ("workers: {p: {encoder: perceptron}}", {}, "worker p starts from random weights"),
         ("max_workers: 1", {"learner": LEARNER}, "sets max_workers, but the learner"),
         ("", {"image_size": 32}, "vectors, not images"),
     ],
