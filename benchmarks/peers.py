@@ -14,7 +14,7 @@ from metadelta.config import load_config
 from metadelta.harness.ingestion.job import draw_protocol_tasks
 from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.learner import load_learner
-from metadelta.system.files import read_yaml
+from metadelta.system.yaml_files import read_yaml
 
 from .common import RECIPES, pixels, run, save_plot
 

@@ -1,5 +1,6 @@
 """Keeping meta-testing on time when the machine turns out slower than planned."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,7 @@ _RECENT_TASKS = 100
 _STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
 _HURRIED_TASK_SECONDS = 0.01
 _MARGIN = 1.3
+_HANG_SLOWDOWN, _MIN_HANG_SECONDS, _MAX_HANG_SECONDS = 10, 10.0, 86_400.0
 
 
 class DeadlineGuard:
@@ -30,6 +32,7 @@ class DeadlineGuard:
         self._own: deque[float] = deque([0.0], maxlen=3)  # Their median passes over one stall.
         self._between: deque[float] = deque(maxlen=_RECENT_TASKS)  # The harness's own seconds.
         self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Ours, apart from embedding.
+        self._slowest = 0.0  # The longest that a task has taken apart from embedding.
         self._marks: dict[str, tuple[int, float]] = {}  # Images and seconds, as a stretch began.
         self._seconds_per_image: dict[str, float] = {}
 
@@ -43,6 +46,16 @@ class DeadlineGuard:
         handing_in = typical(self._between or [0.0]) * _MARGIN + _HURRIED_TASK_SECONDS
         return to_come > 0 and self._left < handing_in * to_come + median(self._own)
 
+    def hang_seconds(self, images: int) -> float:
+        """How long a task of so many images may take before it counts as hung."""
+        embedder = self.learner.embedder
+        if not self._slowest:  # Nothing is known yet of the speed.
+            return max(_MIN_HANG_SECONDS, min(self._left / 2, _MAX_HANG_SECONDS))
+        each = sum(
+            embedder.seconds[n] / max(1, embedder.images_embedded[n]) for n in self.learner.members
+        )
+        return max(_MIN_HANG_SECONDS, _HANG_SLOWDOWN * (each * images + self._slowest))
+
     def task_done(self, hurried: bool) -> None:
         self._tasks += 1
         seconds = self._lap()
@@ -50,6 +63,7 @@ class DeadlineGuard:
             return
         self._own.append(seconds)
         before, self._embedded = self._embedded, self._embedding_seconds()
+        self._slowest = max(self._slowest, seconds - (self._embedded - before), 1e-3)
         if self._tasks > 1:  # The first paid for warming up.
             self._decoding.append(seconds - (self._embedded - before))
         names = self.learner.ensemble.shares
@@ -94,7 +108,7 @@ class DeadlineGuard:
 
     def _lap(self) -> float:
         before, self._left = self._left, self._timer.left()
-        return before - self._left
+        return before - self._left if math.isfinite(before) else 0
 
     def _embedding_seconds(self) -> float:
         return sum(self.learner.embedder.seconds.values())
@@ -105,7 +119,7 @@ class DeadlineGuard:
     def _time_stretch(self, name: str) -> None:
         images, seconds = self._totals(name)
         images_before, seconds_before = self._marks.get(name, (0, 0.0))
-        if images - images_before >= self._workload.distinct_images / _STRETCHES:
+        if images - images_before >= max(1, self._workload.distinct_images / _STRETCHES):
             self._seconds_per_image[name] = (seconds - seconds_before) / (images - images_before)
             self._marks[name] = images, seconds
 

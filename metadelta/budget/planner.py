@@ -5,7 +5,7 @@ the order in which time is given out.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +18,14 @@ _VALIDATION_IMAGE_SHARE = 0.12  # Validation takes this share of the number of t
 _VALIDATION_TASK_SHARE = 0.04  # and decodes tasks for this share of the time.
 _MIN_VALIDATION_IMAGES, _MIN_VALIDATION_TASKS = 300, 24
 _SCRATCH_SHARE = 0.55  # Beside pretrained workers, networks from scratch get this much spare time.
-_WHITENING_SHARE = 0.4  # Whitening gets this share of the spare time.
+_WHITENING_SHARE = 0.3  # Whitening gets this share of the spare time.
 _MIN_WHITENING_IMAGES = 300
 _ADAPTATION_TASKS = 24
+# Tails get this share of the spare time before resolution is raised. They gain far more within
+# one domain than across domains.
+_TAIL_SHARE_WITHIN, _TAIL_SHARE_ACROSS = 0.7, 0.3
+_TRAINING_SHARE = 0.95  # Of the time that is left for it, so that a plan can be repeated.
+_PLAN_CHECK_SHARE, _REFUSAL_CHECK_SHARE = 0.01, 0.1  # Timing again may take this share of the time.
 
 
 class NoWorkerLeft(MetaDeltaError):
@@ -32,14 +37,11 @@ def make_plan(budget: Budget, may_refuse: Callable[[], bool] = lambda: True) -> 
     """Start from the cheapest encoder alone, and apply every rule.
 
     If even that does not fit, and `may_refuse`, the error says how much more time is needed.
+    One noisy timing must neither end a run nor lower its plan, so both are checked first.
     """
-    names = _pretrained(budget) or list(budget.workers)
-    plan = min((_alone(budget, name) for name in names), key=lambda p: _image_cost(budget, p))
-    if not math.isfinite(budget.closing(plan)):
-        raise NoWorkerLeft
-    # It is better to try with no margin than to refuse what may well fit.
-    shortfall = budget.closing(plan) + SAVING_SECONDS - budget.seconds_left()
-    if shortfall > 0 and may_refuse():
+    if _shortfall(budget) > 0:
+        budget.costs.time_again(budget.seconds_left() * _REFUSAL_CHECK_SHARE)
+    if (shortfall := _shortfall(budget)) > 0 and may_refuse():
         load, more = budget.workload, math.ceil(shortfall * 1.3 + 5)
         work = (
             f"to answer {load.tasks} tasks" if load.tasks else f"for {load.distinct_images} images"
@@ -48,13 +50,32 @@ def make_plan(budget: Budget, may_refuse: Callable[[], bool] = lambda: True) -> 
             f"The time budget is too small {work}. Add {more} s or more: even the cheapest "
             "encoder alone needs that here."
         )
-    for rule in RULES:
-        plan = rule(budget, plan)
-    return replace(
-        plan,
-        workers={name: plan.workers[name] for name in budget.workers if name in plan.workers},
-        closing_seconds=round(budget.closing(plan) * (1 + MARGIN) / 2 + SAVING_SECONDS, 1),
+    plan = _by_the_rules(budget)
+    best = {name: budget.workers[name].levels[-1] for name in _pretrained(budget)}
+    is_short = any(
+        name not in plan.workers or plan.workers[name].views != best[name] for name in best
     )
+    if is_short and budget.costs.time_again(budget.seconds_left() * _PLAN_CHECK_SHARE):
+        plan = _by_the_rules(budget)
+    return _with_times(budget, plan)
+
+
+def plan_again(budget: Budget, plan: Plan, able: Collection[str]) -> Plan:
+    """With validation and whitening done, give the time that is really left to training.
+
+    Only the `able` workers can still train. A schedule shrinks if it runs late, so it needs no
+    margin of its own.
+    """
+    budget = replace(budget, views_are_settled=True)
+    names = [name for name, own in plan.workers.items() if own.batches and name in able]
+    for slot in {budget.slots.get(name) for name in names}:
+        needed = {n: budget.training(plan, n) for n in names if budget.slots.get(n) == slot}
+        needed = {name: seconds for name, seconds in needed.items() if seconds < math.inf}
+        seconds = budget.seconds_left() - SAVING_SECONDS - MARGIN * budget.closing(plan)
+        for name, planned in needed.items():
+            share = _TRAINING_SHARE * seconds * planned / sum(needed.values())
+            plan = _with(plan, name, batches=max(1, _batches_within(budget, plan, name, share)))
+    return _with_times(budget, plan)
 
 
 def add_encoders(budget: Budget, plan: Plan) -> Plan:
@@ -89,8 +110,8 @@ def train_from_scratch(budget: Budget, plan: Plan) -> Plan:
     untrained = plan
     for name in sorted(scratch, key=lambda name: name not in plan.workers):
         joined = replace(untrained, workers=untrained.workers | _alone(budget, name).workers)
-        if plan.validation_images and (spare := budget.spare(joined)) >= 0:
-            shared = _share_out(budget, joined, [*trained, name], spare * share)
+        if plan.validation_images and budget.spare(joined) >= 0:
+            shared = _share_out(budget, joined, [*trained, name], share)
             if all(shared.workers[n].batches for n in [*trained, name]):
                 plan, untrained, trained = shared, joined, [*trained, name]
     return plan
@@ -132,18 +153,29 @@ def try_adaptation(budget: Budget, plan: Plan) -> Plan:
     return _if_it_fits(budget, replace(plan, adaptation_tasks=_ADAPTATION_TASKS), plan)
 
 
-def fine_tune(budget: Budget, plan: Plan) -> Plan:
-    def forward_passes(name: str) -> float:
-        settings = budget.workers[name].training
-        images = settings.classes * settings.images * (4 if settings.rotation else 1)
-        each = budget.costs.of("embedding", name, plan.workers[name].views[0])
-        return each * images * settings.min_batches
+def tune_tails(budget: Budget, plan: Plan) -> Plan:
+    """Tune copies of the last stages, on cached activations."""
+    names = [name for name in _tunable(budget, plan) if budget.workers[name].training.tuned_weight]
+    share = _TAIL_SHARE_WITHIN if budget.split.one_domain else _TAIL_SHARE_ACROSS
+    return _share_out(budget, plan, names, share)
 
-    if not plan.validation_images:
-        return plan
-    # What cannot fit is not worth measuring.
-    names, spare = [n for n in _pretrained(budget) if n in plan.workers], budget.spare(plan)
-    return _share_out(budget, plan, [n for n in names if forward_passes(n) < spare], spare)
+
+def fine_tune(budget: Budget, plan: Plan) -> Plan:
+    """Give all that is left to the pretrained workers' training."""
+    untrained = plan
+    for name in (names := _tunable(budget, plan)):
+        untrained = _with(untrained, name, batches=0)
+    return _share_out(budget, untrained, names, share=1)
+
+
+def deepen(budget: Budget, plan: Plan) -> Plan:
+    """A tail that has all the batches that it may have, and time to spare, takes every stage."""
+    for name in _tunable(budget, plan):
+        settings, own = budget.workers[name].training, plan.workers[name]
+        is_full = settings.tuned_weight and own.batches == settings.max_batches
+        if is_full and budget.spare(plan) > budget.training(plan, name):
+            plan = _if_it_fits(budget, _with(plan, name, deep=True), plan)
+    return plan
 
 
 RULES: list[Callable[[Budget, Plan], Plan]] = [
@@ -151,32 +183,95 @@ RULES: list[Callable[[Budget, Plan], Plan]] = [
     add_validation,
     whiten_within_domain,
     train_from_scratch,
+    tune_tails,
     raise_levels,
     whiten,
     try_adaptation,
     fine_tune,
+    deepen,
 ]
 
 
-def _share_out(budget: Budget, plan: Plan, names: list[str], seconds: float) -> Plan:
-    """Split each slot's time evenly among those of its workers that can use their share."""
-    before = budget.seconds_left()
-    prices = {n: budget.batch(plan, n) for n in names if budget.workers[n].training.max_batches}
-    seconds -= before - budget.seconds_left()
+def _cheapest(budget: Budget) -> Plan:
+    names = _pretrained(budget) or list(budget.workers)
+    return min((_alone(budget, name) for name in names), key=lambda p: _image_cost(budget, p))
 
-    def batches_within(name: str, seconds: float) -> int:
+
+def _shortfall(budget: Budget) -> float:
+    """It has no margin, since it is better to try than to refuse what may well fit."""
+    if not math.isfinite(needed := budget.closing(_cheapest(budget))):
+        raise NoWorkerLeft
+    return needed + SAVING_SECONDS - budget.seconds_left()
+
+
+def _by_the_rules(budget: Budget) -> Plan:
+    plan = _cheapest(budget)
+    for rule in RULES:
+        plan = rule(budget, plan)
+    return replace(plan, workers={n: plan.workers[n] for n in budget.workers if n in plan.workers})
+
+
+def _with_times(budget: Budget, plan: Plan) -> Plan:
+    for name, own in plan.workers.items():
+        if own.batches and math.isfinite(seconds := budget.training(plan, name)):
+            finishing = round(budget.finishing(plan, name), 1)
+            plan = _with(plan, name, seconds=round(seconds, 1), finishing_seconds=finishing)
+    closing = budget.closing(plan) * (1 + MARGIN) / 2 + SAVING_SECONDS
+    return replace(plan, closing_seconds=round(closing, 1)) if math.isfinite(closing) else plan
+
+
+def _tunable(budget: Budget, plan: Plan) -> list[str]:
+    """The pretrained workers whose shortest training may fit. The rest are not worth timing."""
+
+    def least_seconds(name: str) -> float:
         settings = budget.workers[name].training
-        affordable = (seconds - settings.rounds * budget.validating(plan, name)) / prices[name]
-        is_enough = affordable >= min(settings.min_batches, settings.max_batches)
-        return int(min(affordable, settings.max_batches)) if is_enough else 0
+        turns = 4 if settings.rotation and settings.objective == "classes" else 1
+        images = (
+            settings.classes
+            * settings.images
+            * turns
+            * min(settings.min_batches, settings.max_batches)
+        )
+        each = budget.costs.of("embedding", name, plan.workers[name].views[0])
+        return each * images / (settings.reuse if settings.tuned_weight else 1)
 
+    names = [
+        name for name in _pretrained(budget) if name in plan.workers and plan.validation_images
+    ]
+    return [n for n in names if plan.workers[n].batches or least_seconds(n) < budget.spare(plan)]
+
+
+def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Plan:
+    """Split a share of the spare time evenly among each slot's workers that can use their part."""
+    prices = {n: budget.batch(plan, n) for n in names if budget.workers[n].training.max_batches}
+
+    def batches(name: str, seconds: float) -> int:
+        # A tail also makes each test image dearer.
+        closing = budget.closing(_with(plan, name, batches=1)) - budget.closing(plan)
+        count = _batches_within(budget, plan, name, seconds - closing)
+        settings = budget.workers[name].training
+        return count if count >= min(settings.min_batches, settings.max_batches) else 0
+
+    for name in prices:  # All that needs timing is timed before the time is shared out.
+        batches(name, 0)
+    seconds, shared = budget.spare(plan) * share, plan
     for slot in {budget.slots.get(name) for name in prices}:
         sharers = sorted((n for n in prices if budget.slots.get(n) == slot), key=prices.__getitem__)
-        while not all(batches_within(name, seconds / len(sharers)) for name in sharers):
-            sharers.pop()
-        for name in sharers:
-            plan = _with(plan, name, batches=batches_within(name, seconds / len(sharers)))
-    return plan
+        while not all(batches(name, seconds / len(sharers)) for name in sharers):
+            sharers.remove(min(reversed(sharers), key=lambda n: batches(n, seconds / len(sharers))))
+        left = seconds
+        for waiting, name in zip(range(len(sharers), 0, -1), sharers, strict=True):
+            before, shared = shared, _with(shared, name, batches=batches(name, left / waiting))
+            # What one worker cannot use goes to the dearer ones.
+            left -= budget.training(shared, name) + budget.closing(shared) - budget.closing(before)
+    return shared
+
+
+def _batches_within(budget: Budget, plan: Plan, name: str, seconds: float) -> int:
+    each = budget.batch(plan, name)
+    overhead = budget.training(_with(plan, name, batches=1), name) - each
+    affordable = (seconds - overhead) / each
+    return int(min(affordable, budget.workers[name].training.max_batches)) if affordable > 0 else 0
 
 
 def _pretrained(budget: Budget) -> list[str]:

@@ -12,7 +12,7 @@ from ..decoders import Decoder
 from ..encoders import FrozenEncoder
 from ..features import Features
 
-_TIMING_SECONDS = 0.7
+_TIMING_SECONDS = 0.4
 _MAX_TIMINGS = 8
 
 
@@ -22,18 +22,18 @@ def noise(count: int, size: int) -> Tensor:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """Time work, repeating it if it is brief. The first try pays for one-off set-up."""
+    """Time work twice, or more often if it is brief. The first try pays for one-off set-up."""
     timings: list[float] = []
-    while sum(timings) < _TIMING_SECONDS and len(timings) < _MAX_TIMINGS:
+    while len(timings) < 2 or (sum(timings) < _TIMING_SECONDS and len(timings) < _MAX_TIMINGS):
         start = time.perf_counter()
         work()
         timings.append(time.perf_counter() - start)
-    return statistics.median(timings[1:] or timings)
+    return statistics.median_low(timings[1:])
 
 
 def time_embedding(encoder: FrozenEncoder, image_size: int, view: View) -> float:
     """Return the seconds for one image."""
-    images = noise(encoder.batch_size(image_size, (view,)), image_size)
+    images = noise(encoder.timing_batch_size(image_size, view), image_size)
     return seconds(lambda: encoder(images, (view,))) / len(images)
 
 

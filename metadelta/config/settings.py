@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -77,6 +77,11 @@ class Training:
 
     objective: str = "classes"
     stages: Positive | None = 1  # How many of the last stages train; None is all.
+    # Above 0, a copy of those stages trains beside the frozen ones, on cached activations. Its
+    # features get this weight, where the worker's frozen features have 1.
+    tuned_weight: Amount = 0.0
+    reuse: Positive = 4  # The copy sees each cached activation in this many batches, on average.
+    tokens: Positive | None = None  # The copy trains on so many of a transformer's patches.
     rotation: Amount = 1.0  # The weight of the rotation loss.
     classes: Annotated[int, AtLeast(2)] = 32  # The number of classes in a batch.
     images: Positive = 2  # The number of images of each class in a batch.
@@ -182,6 +187,18 @@ class WorkerPlan:
     views: Views
     whitening_images: Count = 0
     batches: Count = 0
+    deep: bool = False  # Its tuned copy has all but the first stage, and no activation is reused.
+    seconds: Amount = 0.0  # Its training is expected to take so long,
+    finishing_seconds: Amount = 0.0  # and this part of that comes after the last batch.
+
+    def training(self, worker: WorkerConfig) -> Training:
+        """The worker's settings under this plan."""
+        settings = replace(worker.training, max_batches=self.batches)
+        if not self.deep:
+            return settings
+        # Early layers are the most general, and a high rate wrecks them.
+        rate = settings.learning_rate / 3
+        return replace(settings, stages=None, reuse=1, tokens=None, learning_rate=rate)
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from .batches import Batch, Class
 from .pixels import fingerprints, to_uint8
-from .tasks import TaskRows, TaskShape, draw_task
+from .tasks import Span, TaskRows, TaskShape, draw_task
 
-_MOST_VALIDATION_SETS = 3
+_MAX_VALIDATION_SETS = 3
 _VALIDATION_CLASS_SHARE = 1 / 6
-_FEWEST_VALIDATION_CLASSES = 5
-_FEWEST_VALIDATION_IMAGES = 4  # A class.
-_FEWEST_SAMPLED = 6  # A class.
+_MIN_VALIDATION_CLASSES = 5
+_MIN_VALIDATION_IMAGES_PER_CLASS = 4
+_MIN_SAMPLED_PER_CLASS = 6
 
 
 @dataclass(frozen=True)
@@ -83,15 +83,16 @@ class Pool:
         ]
         if len(sets) == 1:
             classes = [sets[0][i] for i in random.permutation(len(sets[0]))]
-            share = max(_FEWEST_VALIDATION_CLASSES, round(len(classes) * _VALIDATION_CLASS_SHARE))
+            share = max(_MIN_VALIDATION_CLASSES, round(len(classes) * _VALIDATION_CLASS_SHARE))
             count = min(share, len(classes) // 2)
             held_out, kept = [classes[:count]], [classes[count:]]
         else:
             sets = [sets[i] for i in random.permutation(len(sets))]
-            count = min(_MOST_VALIDATION_SETS, len(sets) // 2)
+            count = min(_MAX_VALIDATION_SETS, len(sets) // 2)
             held_out, kept = sets[:count], sets[count:]
         usable = [
-            [c for c in classes if len(c) >= _FEWEST_VALIDATION_IMAGES] for classes in held_out
+            [c for c in classes if len(c) >= _MIN_VALIDATION_IMAGES_PER_CLASS]
+            for classes in held_out
         ]
         training = [c for classes in kept for c in classes]
         return Split(training, [classes for classes in usable if len(classes) >= 2], len(sets) == 1)
@@ -99,10 +100,10 @@ class Pool:
 
 def draw_sample(classes: list[Class], images: int, seed: int) -> Batch:
     """About `images` distinct images, from as many classes as can give several each."""
-    each = max(_FEWEST_SAMPLED, images // len(classes))
+    each = max(_MIN_SAMPLED_PER_CLASS, images // len(classes))
     order = np.random.default_rng(seed).permutation(len(classes))[: max(1, images // each)]
     chosen = [classes[index][:each] for index in order]
-    labels = torch.repeat_interleave(torch.tensor(list(map(len, chosen))))
+    labels = torch.from_numpy(order).repeat_interleave(torch.tensor(list(map(len, chosen))))
     return Batch(torch.stack([image for images in chosen for image in images]), labels)
 
 
@@ -125,8 +126,18 @@ def draw_validation(
 
     def draw(index: int) -> TaskRows:
         queries = min(shape.queries, min(map(len, rows_by_set[index])) * 2 // 3)
-        return draw_task(random, rows_by_set[index], replace(shape, queries=queries), index)
+        own = _as_hard(replace(shape, queries=queries), len(rows_by_set[index]))
+        return draw_task(random, rows_by_set[index], own, index)
 
     return ValidationSet(
         torch.stack(chosen), [draw(n % len(sets)) for n in range(tasks)], split.one_domain
     )
+
+
+def _as_hard(shape: TaskShape, classes: int) -> TaskShape:
+    """With fewer classes than the test has ways, tasks take them all and have fewer shots."""
+    ways, shots = shape.ways, shape.shots
+    if isinstance(ways, int) or isinstance(shots, int) or classes >= ways.most:
+        return shape
+    most = max(shots.least, round(shots.most * classes / ways.most / 2))
+    return replace(shape, ways=classes, shots=Span(shots.least, most))

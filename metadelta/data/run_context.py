@@ -59,3 +59,4 @@ class RunContext:
     seed: int
     options: dict[str, Any] = field(default_factory=dict)
     resume_from: str | None = None  # A resumed run gets the interrupted run's model folder.
+    decodes_once: bool = True  # The harness keeps the images that it has decoded.

@@ -1,6 +1,8 @@
 """The one interface to every encoder, and its factory."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,6 +18,7 @@ from ..system.devices import seeded
 from . import strokes
 from .backbone import Backbone
 from .small import SMALL_NETWORKS, Stages
+from .tail import TUNED, Tail, copy_tail
 from .vectors import VECTOR_NETWORKS
 from .weights import load_weights
 
@@ -34,20 +37,48 @@ class Encoder(nn.Module):
         super().__init__()
         self.network = network
         self.blocks, self.inputs = dict(blocks), inputs
+        self.tail: Tail | None = None  # It gives the block "tuned".
 
     def forward(self, images: Tensor, view: View) -> dict[str, Tensor]:
         """Return every block of the network, among them "final", on which heads are trained."""
-        if not self.inputs:
-            images = _resized_floats(images, self.input_side(view, images.shape[-1]))
-        if not isinstance(self.network, Backbone):  # Which normalises first, and casts after.
-            images = images.to(next(self.parameters(), images).dtype)
-        output = self.network(images.flip(3) if view.flip else images)
+        with ExitStack() as hooks:
+            tapped = hooks.enter_context(self.tail.tapping(self.network)) if self.tail else []
+            output = self.network(self._prepared(images, view))
         blocks = output if isinstance(output, dict) else {"final": output}
+        if self.tail and TUNED in self.blocks:
+            blocks[TUNED] = self.tail(tapped[0])
         if missing := {"final", *self.blocks} - set(blocks):
             raise MetaDeltaError(
                 f"The encoder gives the blocks {', '.join(blocks)}, but not {min(missing)!r}."
             )
         return {name: block.flatten(1).float() for name, block in blocks.items()}
+
+    def trunk(self, images: Tensor, view: View) -> Tensor:
+        """The activations that the tail reads."""
+        assert self.tail
+        with self.tail.tapping(self.network, trunk_only=True) as tapped:
+            self.network(self._prepared(images, view))
+        return tapped[0]
+
+    @property
+    def trained_part(self) -> nn.Module:
+        """The tail if there is one, or else the whole encoder."""
+        return self.tail or self
+
+    def copy_of_last_stages(self, count: int | None) -> Tail:
+        """A tail that starts out as the last `count` stages. The first stage is always trunk."""
+        network, ends = self.network, self._stage_ends()
+        if self.inputs or len(ends) < 2:
+            raise MetaDeltaError("The encoder has no trunk to share. Set its tuned_share to 0.")
+        device = next(self.parameters(), torch.empty(0)).device
+        blank = self._prepared(torch.zeros(1, 3, 64, 64, device=device), View(64))
+        model = network.model if isinstance(network, Backbone) else network
+        return copy_tail(
+            network,
+            ends[max(0, len(ends) - 1 - (count or len(ends)))],
+            partial(getattr(model, "forward_features", model), blank),
+            getattr(model, "num_prefix_tokens", 0),
+        )
 
     def input_shape(self, image_side: int) -> tuple[int, ...]:
         return (self.inputs,) if self.inputs else (3, image_side, image_side)
@@ -66,13 +97,22 @@ class Encoder(nn.Module):
 
     def last_stages(self, count: int | None) -> list[nn.Module]:
         """Every module of the last `count` stages and of what follows them."""
-        modules = list(self.network.modules())
-        network = self.network
-        ends = network.stage_ends() if isinstance(network, Backbone) else list(network.children())
+        modules, ends = list(self.network.modules()), self._stage_ends()
         if count is None or count >= len(ends):
             return modules
         *_, last_frozen = ends[-count - 1].modules()
         return modules[modules.index(last_frozen) + 1 :]
+
+    def _stage_ends(self) -> list[nn.Module]:
+        network = self.network
+        return network.stage_ends() if isinstance(network, Backbone) else list(network.children())
+
+    def _prepared(self, images: Tensor, view: View) -> Tensor:
+        if not self.inputs:
+            images = _resized_floats(images, self.input_side(view, images.shape[-1]))
+        if not isinstance(self.network, Backbone):  # A backbone normalises first, and casts after.
+            images = images.to(next(self.parameters(), images).dtype)
+        return images.flip(3) if view.flip else images
 
 
 def build_encoder(
@@ -88,6 +128,8 @@ def build_encoder(
     with seeded(seed):
         network = _network(worker, pretrained=worker.pretrained and state is None)
     encoder = Encoder(network, worker.blocks, worker.inputs).eval()
+    if TUNED in worker.blocks:
+        encoder.tail = encoder.copy_of_last_stages(worker.training.stages)
     if state is not None:
         try:
             encoder.load_state_dict(state)
@@ -100,7 +142,7 @@ def build_encoder(
 
 
 def _network(worker: WorkerConfig, pretrained: bool) -> nn.Module:
-    name, blocks = worker.encoder, list(worker.blocks)
+    name, blocks = worker.encoder, [block for block in worker.blocks if block != TUNED]
     if name not in SMALL_NETWORKS | VECTOR_NETWORKS and not is_plugin(name):
         return Backbone(name, blocks, pretrained, worker.weights if pretrained else None)
     if pretrained and worker.weights and not is_plugin(name):

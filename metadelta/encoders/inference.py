@@ -1,6 +1,8 @@
 """The fast path from uint8 images to features."""
 
 import copy
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -18,9 +20,11 @@ from ..system.devices import (
 from ..system.hardware import usable_cores
 from .encoder import Encoder
 
-# For images of 224 px. Smaller ones go in larger batches, up to a point.
+T = TypeVar("T")
+
+# These are for images of 224 px. Smaller ones go in larger batches, up to a point.
 _BATCH_SIZES = {"cpu": 8, "cuda": 128}
-_MOST_GROWTH = 16
+_MAX_GROWTH = 16
 _VECTORS_AT_ONCE = 1024
 
 
@@ -51,15 +55,51 @@ class FrozenEncoder:
         if self._encoder.inputs:
             return _VECTORS_AT_ONCE
         side = max(self._encoder.input_side(view, image_side) for view in views)
-        return max(1, int(_BATCH_SIZES[self._device.type] * min(_MOST_GROWTH, (224 / side) ** 2)))
+        return max(1, int(_BATCH_SIZES[self._device.type] * min(_MAX_GROWTH, (224 / side) ** 2)))
+
+    def timing_batch_size(self, image_side: int, view: View) -> int:
+        """The fewest images that show the speed. A CPU is as fast on a part of a batch."""
+        size = self.batch_size(image_side, (view,))
+        return max(1, size // 2) if self._device.type == "cpu" else size
+
+    def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
+        """The features of uint8 images, of shape (images, 3, side, side), on the CPU."""
+        parts = self._in_batches(lambda batch: self._encoder.features(batch, views), images, views)
+        return Features.stack(parts).to("cpu")
+
+    def trunk(self, images: Tensor, view: View) -> Tensor:
+        """The activations that the encoder's tail reads. They stay on the device."""
+        return torch.cat(self._in_batches(lambda x: self._encoder.trunk(x, view), images, (view,)))
 
     @torch.no_grad()
-    def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
-        def embed(batch_size: int) -> Features:
-            batches = (upload(batch, self._device) for batch in images.split(batch_size))
+    def tail(self, activations: Tensor) -> Tensor:
+        """The tail's features of what `trunk` gave."""
+        assert self._encoder.tail
+        with mixed_precision(self._device, self._autocast):
+            return self._encoder.tail(activations)
+
+    def with_trunk(
+        self, images: Tensor, views: tuple[View, ...], dtype: torch.dtype
+    ) -> tuple[Features, Tensor]:
+        """The features, and from the same pass the first view's activations as `dtype`."""
+
+        def both(batch: Tensor) -> tuple[Features, Tensor]:
+            assert self._encoder.tail
+            with self._encoder.tail.tapping(self._encoder.network) as tapped:
+                features = self._encoder.features(batch, views)
+            return features, tapped[0].to(dtype)
+
+        features, activations = zip(*self._in_batches(both, images, views), strict=True)
+        return Features.stack(features).to("cpu"), torch.cat(activations)
+
+    @torch.no_grad()
+    def _in_batches(
+        self, work: Callable[[Tensor], T], images: Tensor, views: tuple[View, ...]
+    ) -> list[T]:
+        def run(batch_size: int) -> list[T]:
             with mixed_precision(self._device, self._autocast):
-                return Features.stack([self._encoder.features(batch, views) for batch in batches])
+                return [work(upload(batch, self._device)) for batch in images.split(batch_size)]
 
         # torch starts a thread for each of the machine's cores, whatever a container may use.
         with thread_limit(self._threads):
-            return self._batch.run(embed, self.batch_size(images.shape[-1], views)).to("cpu")
+            return self._batch.run(run, self.batch_size(images.shape[-1], views))

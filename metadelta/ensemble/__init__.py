@@ -1,7 +1,17 @@
 """Combining the workers, and choosing the combination on validation tasks."""
 
 from .combine import Ensemble
+from .forms import Forms, choose_forms
 from .selection import choose_ensemble
-from .significance import is_clear_gain, predict_tasks, task_accuracies
+from .significance import is_clear_gain, predict_tasks, soft_accuracies, task_accuracies
 
-__all__ = ["Ensemble", "choose_ensemble", "is_clear_gain", "predict_tasks", "task_accuracies"]
+__all__ = [
+    "Ensemble",
+    "Forms",
+    "choose_ensemble",
+    "choose_forms",
+    "is_clear_gain",
+    "predict_tasks",
+    "soft_accuracies",
+    "task_accuracies",
+]

@@ -12,6 +12,7 @@ from ..features import Features
 
 _STANDARD_ERRORS = 2
 _SHARE_OF_ERRORS = 0.05
+_SOFTNESS = 0.25
 
 
 def predict_tasks(
@@ -34,6 +35,22 @@ def task_accuracies(answers: Sequence[Tensor], tasks: Sequence[TaskRows]) -> np.
     return np.array(
         [(answer.argmax(1).numpy() == task.query_labels).mean() for answer, task in pairs]
     )
+
+
+def soft_accuracies(answers: Sequence[Tensor], tasks: Sequence[TaskRows]) -> np.ndarray:
+    """Each task's accuracy, with partial credit for queries near a decision boundary.
+
+    It moves when margins do, so it shows a gain long before answers flip. Margins count against
+    the task's own spread of scores, so a decoder's temperature makes no difference.
+    """
+    scores = []
+    for answer, task in zip(answers, tasks, strict=True):
+        logits = answer.clamp(min=1e-12).log()
+        logits = logits - logits.mean(1, keepdim=True)
+        truth = torch.as_tensor(task.query_labels)[:, None]
+        margins = logits.gather(1, truth)[:, 0] - logits.scatter(1, truth, -torch.inf).amax(1)
+        scores.append(float(torch.sigmoid(margins / (_SOFTNESS * logits.std() + 1e-12)).mean()))
+    return np.array(scores)
 
 
 def is_clear_gain(new: np.ndarray, old: np.ndarray, datasets: np.ndarray | None = None) -> bool:

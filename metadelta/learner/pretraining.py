@@ -109,7 +109,7 @@ def _require_fitting_folder(out: Path, resume: bool) -> None:
 def _read(request: Pretraining) -> tuple[Examples, Examples]:
     examples = read_source(request.data, allow_vectors=True).examples
     if request.validation:
-        return examples, read_source(request.validation, allow_vectors=True).examples
+        return examples, read_source(request.validation, allow_vectors=True, split="test").examples
     training: Examples = []
     held_out: Examples = []
     seen: dict[str, int] = {}

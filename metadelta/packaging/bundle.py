@@ -39,8 +39,14 @@ _HOST_LIBRARIES = {
 # The modules that a submission runs, and those among them that it has no use for.
 _BUNDLED = "system config encoders decoders training ensemble learner budget runtime submission"
 _BUNDLED_DATA = "__init__ batches datasets pixels pool protocols run_context tasks"
-_BUNDLED_IO = "__init__ folders tables"
-_NOT_BUNDLED = ["__main__.py", "locks.py", "pretrain", "program", "ray_cluster.py"]
+_NOT_BUNDLED = [
+    "__main__.py",
+    "locks.py",
+    "pretraining.py",
+    "pretrain",
+    "program",
+    "ray_cluster.py",
+]
 # An episode is [size, ways, shots, queries]. Omniglot has only 20 images per class.
 _GIN = """\
 DataGenerator.batch_config = None
@@ -115,7 +121,6 @@ def check_bundle(path: Path, config: Config) -> Results:
 def _learners_modules() -> list[Path]:
     patterns = ["*", *(f"{package}/**/*" for package in _BUNDLED.split())]
     patterns += [f"data/{name}" for name in _BUNDLED_DATA.split()]
-    patterns += [f"data/io/{name}" for name in _BUNDLED_IO.split()]
     files = {file for pattern in patterns for file in PACKAGE.glob(f"{pattern}.py")}
     return sorted(f for f in files if set(f.relative_to(PACKAGE).parts).isdisjoint(_NOT_BUNDLED))
 

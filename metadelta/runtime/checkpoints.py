@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..config import Plan
 from ..config.schema import parse, plain
-from ..encoders import Encoder
 from ..encoders.weights import load_metadata, load_weights, save_weights
 from ..errors import MetaDeltaError
 from ..system.files import read_json, write_json
@@ -43,12 +42,12 @@ class Checkpoints:
             with self._optional(f"The checkpoint of {name} was not saved"):
                 save_weights(state, self.folder / f"{name}.safetensors", {"batches": str(batches)})
 
-    def restore(self, name: str, encoder: Encoder) -> int:
-        """Give the encoder its checkpoint's weights, and return how many batches they had."""
+    def restore(self, name: str, module: nn.Module) -> int:
+        """Give an encoder or a tail its checkpoint's weights, and return their batch count."""
         if self.folder and (path := self.folder / f"{name}.safetensors").exists():
             with self._optional(f"Worker {name} trains from the start"):
                 batches = int(load_metadata(path).get("batches", 0))
-                encoder.load_state_dict(load_weights(path))
+                module.load_state_dict(load_weights(path))
                 self.run_log.worker(name, checkpoint=batches, batches=batches)
                 self.run_log.note(
                     f"Worker {name} carries on from its checkpoint at batch {batches}."

@@ -1,7 +1,7 @@
 """Finding out, on validation tasks, how best to combine the workers and whether to adapt."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -11,11 +11,21 @@ import torch
 from ..config import Config
 from ..data.pool import ValidationSet
 from ..decoders import build_decoder
-from ..ensemble import Ensemble, choose_ensemble, is_clear_gain, task_accuracies
+from ..ensemble import (
+    Ensemble,
+    Forms,
+    choose_ensemble,
+    choose_forms,
+    is_clear_gain,
+    predict_tasks,
+    soft_accuracies,
+    task_accuracies,
+)
+from ..features import Features
 from ..learner import Learner
 from ..system.devices import first_device
+from .outcome import Outcome
 from .run_log import RunLog
-from .worker_trainer import Best
 
 
 @dataclass(frozen=True)
@@ -27,10 +37,40 @@ class MetaEnsemble:
     run_log: RunLog
     validation: ValidationSet | None
 
-    def learner(self, best: Mapping[str, Best], adaptation_tasks: int) -> Learner:
-        """The learner that the workers' best states make."""
-        config, members = self.config, {name: each.member for name, each in best.items()}
-        learner = Learner(members, self._ensemble(best), config.decoder)
+    def learner(self, outcomes: Mapping[str, Outcome], adaptation_tasks: int) -> Learner:
+        """The learner that the workers' outcomes make."""
+        # Beside pretrained encoders, a network from scratch has to earn its place on validation.
+        pretrained = [name for name, each in outcomes.items() if each.member.config.pretrained]
+        names = pretrained or [name for name, each in outcomes.items() if each.batches] or outcomes
+        ensemble = Ensemble("fusion", {n: outcomes[n].member.config.weight for n in names})
+        forms = Forms(True, frozenset(name for name, each in outcomes.items() if each.is_tuned))
+        candidates: dict[str, float] = {}
+        with self._trial("choosing the ensemble", "The encoders are simply fused"):
+            if self.validation and all(outcomes[name].features for name in names):
+                forms = self._forms(outcomes, ensemble, self.validation)
+                features = self._features(outcomes, forms.whitened, forms.tuned)
+                if len(features) > 1:
+                    ensemble, candidates = choose_ensemble(
+                        self.config.ensembles,
+                        ensemble.shares,
+                        features,
+                        build_decoder(self.config.decoder),
+                        self.validation.tasks,
+                        self.balanced,
+                        self.validation.one_domain,
+                    )
+        members = {}
+        for name, each in outcomes.items():
+            members[name], _ = each.form(forms.whitened, name in forms.tuned)
+            self.run_log.worker(name, whitened=bool(members[name].whitening))
+            if each.batches and (
+                name not in ensemble.shares or (each.with_tail and name not in forms.tuned)
+            ):
+                self.run_log.worker(name, status="trained, not used")
+        choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": candidates}
+        self.run_log.update(ensemble=choice)
+        config = self.config
+        learner = Learner(members, ensemble, config.decoder)
         learner = learner.on(config.devices, config.precision, config.cache_megabytes)
         if self.validation and adaptation_tasks:
             tasks = self.validation.tasks[-adaptation_tasks:]
@@ -38,29 +78,37 @@ class MetaEnsemble:
                 return self._try_adaptation(learner, replace(self.validation, tasks=tasks))
         return learner
 
-    def _ensemble(self, best: Mapping[str, Best]) -> Ensemble:
-        # Beside pretrained encoders, a network from scratch has to earn its place on validation.
-        pretrained = [name for name, each in best.items() if each.member.config.pretrained]
-        trained = [name for name, each in best.items() if each.batches]
-        shares = {name: best[name].member.config.weight for name in pretrained or trained or best}
-        ensemble = Ensemble("fusion", shares)
-        accuracies: dict[str, float] = {}
-        with self._trial("choosing the ensemble", "The encoders are simply fused"):
-            device = first_device(self.config.devices)
-            features = {n: each.features.to(device) for n, each in best.items() if each.features}
-            if self.validation and len(features) > 1 and set(shares) <= set(features):
-                ensemble, accuracies = choose_ensemble(
-                    self.config.ensembles,
-                    shares,
-                    features,
-                    build_decoder(self.config.decoder),
-                    self.validation.tasks,
-                    self.balanced,
-                    self.validation.one_domain,
-                )
-        choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": accuracies}
-        self.run_log.update(ensemble=choice)
-        return ensemble
+    def _forms(
+        self, outcomes: Mapping[str, Outcome], fusion: Ensemble, validation: ValidationSet
+    ) -> Forms:
+        """Choose what to keep of meta-training, and record what it bought."""
+        decoder, tasks = build_decoder(self.config.validation.decoder), validation.tasks
+
+        def score(features: Mapping[str, Features]) -> np.ndarray:
+            answers = predict_tasks(decoder, fusion.fuse(features), tasks, self.balanced)
+            return soft_accuracies(answers, tasks)
+
+        forms = choose_forms(
+            lambda whitened, tuned: score(self._features(outcomes, whitened, tuned)),
+            can_whiten=any(each.whitening for each in outcomes.values()),
+            tails=[name for name in fusion.shares if outcomes[name].is_tuned],
+            datasets=validation.datasets,
+        )
+        steps = forms.scores
+        if any(outcomes[n].features is not outcomes[n].first_features for n in fusion.shares):
+            first = {n: each.first_features for n, each in outcomes.items() if each.first_features}
+            steps = {"frozen": float(score(first).mean()), "trained": steps["frozen"]} | {
+                step: value for step, value in steps.items() if step != "frozen"
+            }
+        self.run_log.update(gains={"steps": steps, "added": forms.added})
+        return forms
+
+    def _features(
+        self, outcomes: Mapping[str, Outcome], whitened: bool, tuned: Collection[str]
+    ) -> dict[str, Features]:
+        device = first_device(self.config.devices)
+        found = {name: each.form(whitened, name in tuned)[1] for name, each in outcomes.items()}
+        return {name: features.to(device) for name, features in found.items() if features}
 
     def _try_adaptation(self, learner: Learner, validation: ValidationSet) -> Learner:
         def accuracies(candidate: Learner) -> np.ndarray:

@@ -1,4 +1,9 @@
-"""Answering every test task, whatever breaks or runs late."""
+"""Answering every test task, whatever breaks, hangs or runs late."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch.nn.functional as F
@@ -12,7 +17,7 @@ from ..decoders.prototypes import mct
 from ..features import Features
 from ..learner import Learner
 from ..learner.embedder import MemberFailed
-from .controller import workload_of
+from .planning import workload_of
 from .run_log import RunLog
 
 _THUMBNAIL_SIDE = 8
@@ -27,6 +32,7 @@ class MetaTester:
         self._hurried = 0
 
     def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
+        """Return probabilities of shape (queries, ways)."""
         hurry = self._guard.must_hurry()
         answer = (self._by_thumbnails if hurry else self._by_learner)(support, labels, query)
         self._guard.task_done(hurry)
@@ -36,12 +42,17 @@ class MetaTester:
         while True:
             learner = self._guard.learner
             try:
-                return learner.fit(support, labels).predict(query, self._balanced)
-            except MemberFailed as failure:
-                if len(learner.ensemble.shares) == 1:
+                with _interrupted_after(self._guard.hang_seconds(len(support) + len(query))):
+                    return learner.fit(support, labels).predict(query, self._balanced)
+            except (MemberFailed, _Hang) as failure:
+                if isinstance(failure, MemberFailed) and len(learner.members) > 1:
+                    self._guard.learner = learner.without(failure.name)
+                    self._run_log.note(f"Meta-testing goes on without {failure.name}. {failure}")
+                elif isinstance(failure, _Hang) or isinstance(failure.__cause__, _Hang):
+                    self._run_log.note("A task hung, and there is no encoder to leave out.")
+                    return self._by_thumbnails(support, labels, query)
+                else:
                     raise
-                self._guard.learner = learner.without(failure.name)
-                self._run_log.note(f"Meta-testing goes on without {failure.name}. {failure}")
 
     def _by_thumbnails(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
         """A poor answer, where a late one would lose the whole run."""
@@ -56,3 +67,27 @@ class MetaTester:
         )
         centre = known.mean(0)
         return mct(Features.of(known - centre), labels, Features.of(unknown - centre)).numpy()
+
+
+class _Hang(Exception):
+    pass
+
+
+@contextmanager
+def _interrupted_after(seconds: float) -> Iterator[None]:
+    """Raise `_Hang` inside whatever is running then. It needs POSIX, and an unused alarm."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and hasattr(signal, "setitimer")) or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _Hang(f"no answer in {seconds:.0f} s")
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

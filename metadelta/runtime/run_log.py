@@ -4,22 +4,23 @@ import copy
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
-Report = Callable[[dict[str, Any]], None]
-# The challenge logger's `log`: (images, labels), predictions, loss, whether this is training.
-Log = Callable[[Any, Any, float | None, bool], None]
-
 
 class RunLog:
-    """It only records: nothing in a run is decided from it."""
+    """It only records: nothing in a run is decided from it.
 
-    def __init__(self, report: Report | None = None, log: Log | None = None) -> None:
-        self._report, self._log, self._lock = report, log, threading.RLock()
-        self._record: dict[str, Any] = {"workers": {}, "notes": [], "seconds": {}}
+    `logger` is the harness's, if there is one. Ours also takes the record as a `report`, and gives
+    it back as `facts`, so that meta-testing adds to what meta-training recorded.
+    """
+
+    def __init__(self, logger: Any = None) -> None:
+        self._logger, self._lock = logger, threading.RLock()
+        self._report = getattr(logger, "report", None)
+        empty: dict[str, Any] = {"workers": {}, "notes": [], "seconds": {}}
+        self._record = empty | getattr(logger, "facts", {})
         self.phase, self._last_update = "starting", time.monotonic()
 
     def begin(self, phase: str) -> None:
@@ -48,9 +49,9 @@ class RunLog:
 
     def predictions(self, labels: Tensor, predicted: Tensor, loss: float | None = None) -> None:
         """Feed the harness's logger: a training batch if there is a loss, else a validation."""
-        if self._log:
+        if self._logger:
             with self._lock:
-                self._log((None, labels), predicted.numpy(), loss, loss is not None)
+                self._logger.log((None, labels), predicted.numpy(), loss, loss is not None)
 
     def _add_time(self) -> None:
         seconds, now = self._record["seconds"], time.monotonic()

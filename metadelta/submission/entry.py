@@ -1,130 +1,111 @@
-"""MetaDelta as a challenge's entry, whichever year's interface is put in front of it."""
+"""MetaDelta as a challenge's entry, whichever year's interface is put in front of it.
+
+Meta-training ends in a saved folder, and meta-testing starts from one. Nothing else passes between
+them, so they may run in different processes.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from ..budget.timer import Timer
 from ..config import Config
 from ..data.pool import LabelledImages
-from ..data.run_context import RunContext
 from ..learner import Learner, load_learner, save_learner
 from ..learner.storage import MANIFEST
 from ..runtime.checkpoints import Checkpoints
 from ..runtime.controller import Controller
 from ..runtime.meta_tester import MetaTester
-from ..runtime.run_log import Log, Report, RunLog
+from ..runtime.run_log import RunLog
 from ..runtime.workers.cluster import Cluster, LocalCluster
 from ..runtime.workers.remote import remote_engines
 from ..system.devices import compute_threads
-from .origin import find_setting, first_encoder, own_config
+from .origin import Setting, find_setting, first_encoder
 
 RESOLVED_CONFIG = "config.yaml"
 
-_loaded: dict[tuple[Path, int], "Entry"] = {}
+
+@dataclass(frozen=True)
+class MetaTrained:
+    learner: Learner
+    config: Config  # With the plan that repeats the run.
 
 
-class Entry:
-    """A learner on its way through a harness."""
+def meta_train(source: Iterator[LabelledImages], logger: Any) -> MetaTrained | None:
+    """Train, unless the options name a saved `learner`.
 
-    def __init__(self, learner: Learner, config: Config, tester: MetaTester | None = None) -> None:
-        self.learner, self._config, self._tester = learner, config, tester
-        self._saved_in: Path | None = None
-
-    @classmethod
-    def meta_train(
-        cls,
-        context: RunContext | None,
-        source: Iterator[LabelledImages],
-        checkpoints: Path | None = None,
-        report: Report | None = None,
-        log: Log | None = None,
-    ) -> "Entry":
-        """Train, unless the options name a saved `learner`; on a `ray` cluster if they name one."""
-        torch.set_num_threads(compute_threads())  # A harness gives its submission the machine.
-        setting = find_setting(context)
-        config, timer, context = setting.config, Timer(setting.deadline), setting.context
-        run_log = RunLog(report, log)
-        cluster = _cluster(config, context.options.get("ray"))
-        earlier = Path(context.resume_from) if context.resume_from else None
-        if earlier and not (earlier / MANIFEST).exists():
-            earlier = None
-        if folder := earlier or context.options.get("learner"):
-            learner = _load(Path(folder), config)
-            if not (earlier or context.options.get("keep_decoder")):
-                learner = replace(learner, decoder=config.decoder)
-            workers = {name: member.config for name, member in learner.members.items()}
-            config = replace(config, workers=workers, decoder=learner.decoder, plan=None)
-        else:
-            kept = Checkpoints(checkpoints, run_log, resume=bool(context.resume_from))
-            controller = Controller(config, context, timer, cluster, run_log, kept, first_encoder)
-            learner, config = controller.meta_train(source)
-        if cluster.remote:
-            run_log.begin("spreading the learner")
-            engines = remote_engines(cluster, learner.members, config, timer, run_log)
-            learner = learner.on(config.devices, config.precision, config.cache_megabytes, engines)
-        run_log.begin("meta-testing")
-        entry = cls(learner, config, MetaTester(learner, context, timer, run_log))
-        entry._saved_in = earlier
-        return entry
-
-    @classmethod
-    def load(cls, folder: Path) -> "Entry":
-        """Harnesses call this before every task, so the learner is read only once."""
-        key = _identity(folder)
-        if key not in _loaded:
-            config = own_config()
-            _remember(key, cls(_load(folder, config), config))
-        return _loaded[key]
-
-    def save(self, folder: Path) -> None:
-        if folder != self._saved_in:
-            self._config.save(folder / RESOLVED_CONFIG)
-            save_learner(self.learner, folder)
-        _remember(_identity(folder), self)
-
-    def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
-        if self._tester:
-            return self._tester.answer(support, labels, query)
-        return self.learner.fit(support, labels).predict(query, balanced=True)
+    A resumed run that has saved its learner already gets None. `logger` is the harness's, if any.
+    """
+    setting = _start(logger)
+    config, context = setting.config, setting.context
+    if context.resume_from and Path(context.resume_from, MANIFEST).exists():
+        return None
+    if folder := context.options.get("learner"):
+        learner = load_learner(Path(folder), trusted=config.plugins)
+        if not context.options.get("keep_decoder"):
+            learner = replace(learner, decoder=config.decoder)
+        workers = {name: member.config for name, member in learner.members.items()}
+        return MetaTrained(
+            learner, replace(config, workers=workers, decoder=learner.decoder, plan=None)
+        )
+    run_log, timer = RunLog(logger), Timer(setting.deadline)
+    folder = Path(logger.logs_dir, "checkpoints") if logger else None
+    checkpoints = Checkpoints(folder, run_log, resume=bool(context.resume_from))
+    controller = Controller(
+        config, context, timer, _cluster(setting), run_log, checkpoints, first_encoder
+    )
+    return MetaTrained(*controller.meta_train(source))
 
 
-class SavedEntry:
+class SavedLearner:
     """The half of `MyLearner` that every year's interface shares."""
 
-    def __init__(self, entry: Entry | None = None) -> None:
-        if entry:
-            self.entry = entry
+    tester: MetaTester
+
+    def __init__(self, trained: MetaTrained | None = None) -> None:
+        self._trained, self._logger = trained, None
 
     def save(self, path: str) -> None:
-        self.entry.save(Path(path))
+        if self._trained:
+            self._trained.config.save(Path(path, RESOLVED_CONFIG))
+            save_learner(self._trained.learner, Path(path))
+
+    def attach_logger(self, logger: Any) -> None:
+        """Our harness calls this before `load`, with the logger that meta-training had."""
+        self._logger = logger
 
     def load(self, path: str) -> None:
-        self.entry = Entry.load(Path(path))
+        manifest = Path(path, MANIFEST).resolve()
+        saved_at = manifest.stat().st_mtime_ns if manifest.exists() else 0
+        self.tester = _tester(manifest.parent, saved_at, self._logger)
 
 
-def _cluster(config: Config, ray_address: str | None) -> Cluster:
-    if ray_address is None:
-        return LocalCluster(config.devices)
+@lru_cache(maxsize=1)
+def _tester(folder: Path, saved_at: int, logger: Any) -> MetaTester:
+    """Harnesses load the learner before every task, so it is read only once."""
+    setting = _start(logger, needs_context=False)
+    config, run_log, timer = setting.config, RunLog(logger), Timer(setting.deadline)
+    run_log.begin("meta-testing")
+    learner, cluster = load_learner(folder, trusted=config.plugins), _cluster(setting)
+    engines = (
+        remote_engines(cluster, learner.members, config, timer, run_log) if cluster.remote else ()
+    )
+    learner = learner.on(config.devices, config.precision, config.cache_megabytes, engines)
+    return MetaTester(learner, setting.context, timer, run_log)
+
+
+def _start(logger: Any, needs_context: bool = True) -> Setting:
+    torch.set_num_threads(compute_threads())  # A harness gives its submission the whole machine.
+    return find_setting(getattr(logger, "context", None), needs_context)
+
+
+def _cluster(setting: Setting) -> Cluster:
+    if (address := setting.context.options.get("ray")) is None:
+        return LocalCluster(setting.config.devices)
     from ..runtime.workers.ray_cluster import RayCluster  # Ray is an optional extra.
 
-    return RayCluster(ray_address)
-
-
-def _load(folder: Path, config: Config) -> Learner:
-    learner = load_learner(folder, trusted=config.plugins)
-    return learner.on(config.devices, config.precision, config.cache_megabytes)
-
-
-def _identity(folder: Path) -> tuple[Path, int]:
-    manifest = folder.resolve() / MANIFEST
-    return manifest, manifest.stat().st_mtime_ns if manifest.exists() else 0
-
-
-def _remember(key: tuple[Path, int], entry: Entry) -> None:
-    _loaded.clear()
-    _loaded[key] = entry
+    return RayCluster(address)

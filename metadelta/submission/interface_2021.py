@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
-from .entry import Entry, SavedEntry
+from ..runtime.meta_tester import MetaTester
+from .entry import SavedLearner, meta_train
 
 # Each pipeline counts its classes from 0.
 _PIPELINE_OFFSET = 1_000_000
@@ -22,25 +23,24 @@ class MyMetaLearner:
 
     def meta_fit(self, generator: Any) -> "MyLearner":
         """Both pipelines' classes are pooled, and the controller holds out its own."""
-        context, report = (getattr(generator, name, None) for name in ("context", "report"))
-        return MyLearner(Entry.meta_train(context, _lots(generator), report=report))
+        return MyLearner(meta_train(_lots(generator), getattr(generator, "logger", None)))
 
 
-class MyLearner(SavedEntry):
+class MyLearner(SavedLearner):
     def fit(self, dataset_train: Iterable[Any]) -> "MyPredictor":
         images, labels = _columns(dataset_train)
-        return MyPredictor(self.entry, _pixels(images), torch.from_numpy(labels).long())
+        return MyPredictor(self.tester, _pixels(images), torch.from_numpy(labels).long())
 
 
 @dataclass
 class MyPredictor:
-    entry: Entry
+    tester: MetaTester
     support: Tensor
     labels: Tensor
 
     def predict(self, dataset_test: Iterable[Any]) -> np.ndarray:
         (images,) = _columns(dataset_test)
-        return self.entry.answer(self.support, self.labels, _pixels(images))
+        return self.tester.answer(self.support, self.labels, _pixels(images))
 
 
 def _lots(generator: Any) -> Iterator[LabelledImages]:

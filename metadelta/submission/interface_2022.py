@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from torch import Tensor
 
 from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
-from .entry import Entry, SavedEntry
+from ..runtime.meta_tester import MetaTester
+from .entry import SavedLearner, meta_train
 
 
 class MyMetaLearner:
@@ -23,33 +23,24 @@ class MyMetaLearner:
 
     def meta_fit(self, train: Callable[[int], Iterator[Any]], valid: object) -> "MyLearner":
         """Validation classes are held out of `train`: how many sets it has is not known earlier."""
-        logger = self._logger
         # One long iterator, since each call would start again from the same seed.
-        source = map(_labelled, train(sys.maxsize))
-        entry = Entry.meta_train(
-            getattr(logger, "context", None),
-            source,
-            checkpoints=Path(logger.logs_dir, "checkpoints"),
-            report=getattr(logger, "report", None),
-            log=logger.log,
-        )
-        return MyLearner(entry)
+        return MyLearner(meta_train(map(_labelled, train(sys.maxsize)), self._logger))
 
 
-class MyLearner(SavedEntry):
+class MyLearner(SavedLearner):
     def fit(self, support_set: tuple[Tensor, Tensor, Tensor, int, int]) -> "MyPredictor":
         images, labels, *_ = support_set
-        return MyPredictor(self.entry, images, labels)
+        return MyPredictor(self.tester, images, labels)
 
 
 @dataclass
 class MyPredictor:
-    entry: Entry
+    tester: MetaTester
     support: Tensor
     labels: Tensor
 
     def predict(self, query_set: Tensor) -> np.ndarray:
-        return self.entry.answer(self.support, self.labels, query_set)
+        return self.tester.answer(self.support, self.labels, query_set)
 
 
 def _labelled(task: Any) -> LabelledImages:

@@ -1,5 +1,6 @@
 """Where an entry's settings come from: our harness's context, or else the bundle's own options."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,26 +33,28 @@ class Setting:
     deadline: float
 
 
-def own_config() -> Config:
-    return load_config(file=_BUNDLE / BUNDLE_CONFIG if _BUNDLE else None)
-
-
-def find_setting(context: RunContext | None) -> Setting:
+def find_setting(context: RunContext | None, needs_context: bool = True) -> Setting:
+    """Without `needs_context`, a learner that is used outside any challenge has no deadline."""
     given = context.options.get("config") if context else None
-    config = parse(Config, given, "The config") if given else own_config()
+    own = _BUNDLE / BUNDLE_CONFIG if _BUNDLE else None
+    config = parse(Config, given, "The config") if given else load_config(file=own)
     deadline = process_start_time() + config.time_budget - FOREIGN_HARNESS_SECONDS
-    if context and context.deadline:
-        # A rehearsal must not give a bundle more time than it will take in the challenge.
-        deadline = context.deadline if given else min(deadline, context.deadline)
-    if context is None:
-        if not _BUNDLE:
-            raise MetaDeltaError("Under another harness, submit the zip from 'metadelta bundle'.")
+    if context:
+        if context.deadline:
+            # A rehearsal must not give a bundle more time than it will take in the challenge.
+            deadline = context.deadline if given else min(deadline, context.deadline)
+        return Setting(config, context, deadline)
+    if _BUNDLE:
         path = _BUNDLE / BUNDLE_TEST_SIZE
-        test, size = (
-            parse(TestSize, read_json(path), str(path)),
-            PROTOCOLS[config.protocol].image_size,
-        )
-        context = RunContext(deadline, test, config.protocol, size, True, config.seed)
+        test = parse(TestSize, read_json(path), str(path))
+    elif needs_context:
+        raise MetaDeltaError("Under another harness, submit the zip from 'metadelta bundle'.")
+    else:
+        test, deadline = TestSize(0, 0, 0), math.inf
+    size = PROTOCOLS[config.protocol].image_size
+    context = RunContext(
+        deadline, test, config.protocol, size, True, config.seed, decodes_once=False
+    )
     return Setting(config, context, deadline)
 
 

@@ -14,8 +14,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..errors import MetaDeltaError
 
 MAX_JSON_DEPTH = 100
@@ -51,16 +49,6 @@ def parse_json(text: str, source: Path) -> dict[str, Any]:
         level = [value for value in values if isinstance(value, dict | list)]
     if level:
         raise too_deep
-    return content
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise MetaDeltaError(f"{path} is not valid YAML: {error}") from error
-    if not isinstance(content, dict):
-        raise MetaDeltaError(f"{path} must hold 'key: value' lines.")
     return content
 
 

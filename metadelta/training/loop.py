@@ -17,19 +17,22 @@ from ..data.pixels import to_floats
 from ..encoders import Encoder
 from ..encoders.weights import group, grouped
 from ..system.devices import ShrinkingBatch, channels_last, mixed_precision, number_type, upload
+from .activations import ActivationCache
 from .augment import augment
 from .objectives import OBJECTIVES, Objective
 from .rounds import Rounds, train
 
 _MIN_STEPS = 200
 _WARM_UP_SHARE = 0.1
+_IMPRINTED_PER_CLASS = 6
 _DROPS, _DROP_FACTOR = (0.3, 0.6, 0.8), 0.2  # Epochs 60, 120 and 160 of 200.
 
 
 class Trainer:
     """Trains an encoder in place, over a schedule of `batches` batches.
 
-    Only `modules` learn; by default they are the stages that the settings name. Pretrained layers
+    With a `cache`, only the encoder's tail learns, from the trunk's activations. Otherwise only
+    `modules` learn; by default they are the stages that the settings name. Pretrained layers
     should not `update_statistics`: on unfamiliar images, new batch-norm statistics wreck their
     features faster than a short training can mend them.
     """
@@ -48,8 +51,11 @@ class Trainer:
         modules: Sequence[nn.Module] | None = None,
         update_statistics: bool = True,
         objective: Objective | None = None,
+        cache: ActivationCache | None = None,
     ) -> None:
-        self._encoder = encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        trained = cache.tail if cache else encoder
+        self._encoder = trained.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._cache = cache
         if encoder.inputs:
             settings = replace(settings, rotation=0, augmentation=None)
             precision = "float32"
@@ -61,11 +67,12 @@ class Trainer:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._chunk = ShrinkingBatch()
 
-        modules = encoder.last_stages(settings.stages) if modules is None else modules
-        encoder.eval().requires_grad_(False)
+        if modules is None:
+            modules = list(trained.modules()) if cache else encoder.last_stages(settings.stages)
+        trained.eval().requires_grad_(False)
         with torch.no_grad():
             blank = torch.zeros(1, *encoder.input_shape(32), device=device)
-            width = encoder(blank, view)["final"].shape[1]
+            width = (cache.tuned(blank) if cache else self._features(blank)).shape[1]
         for module in modules:
             module.training = update_statistics
         weights = [p.requires_grad_() for module in modules for p in module.parameters(False)]
@@ -89,6 +96,18 @@ class Trainer:
         """Run the whole schedule, or one that is shrunk to end within `seconds`."""
         end = time.monotonic() + seconds
         train(self, batches, lambda: end - time.monotonic(), rounds)
+
+    def start_from(self, sample: Batch, name: str) -> None:
+        """Set the heads, and fill the replay buffer, from a set that the cache knows by name."""
+        assert self._cache
+        labels, order = sample.labels, torch.randperm(len(sample.labels), generator=self._random)
+        few = order[: _IMPRINTED_PER_CLASS * len(labels.unique())]
+        features = self._cache.tuned(sample.images, name, few)
+        self.objective.start_from(features, upload(labels[few], self._device))
+        if self._settings.reuse > 1 and self._cache.has(name):
+            for rows in order.split(self._cache.new_per_batch):
+                targets = self.objective.targets_of(upload(labels[rows], self._device))
+                self._cache.add(self._cache.of(sample.images, name, rows), targets)
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to carry on from this step."""
@@ -120,12 +139,20 @@ class Trainer:
         self.done = int(state["progress/done"])
         self._random.set_state(state["progress/random"])
 
+    def _features(self, inputs: Tensor) -> Tensor:
+        return self._encoder(inputs) if self._cache else self._encoder(inputs, self._view)["final"]
+
     def _step(self, batch: Batch) -> Tensor:
+        if self._cache:
+            order = torch.randperm(len(batch.labels), generator=self._random)
+            batch = batch[order[: self._cache.new_per_batch]]
         images = to_floats(upload(batch.images, self._device))
         if self._settings.augmentation:
             images = augment(images, self._settings.augmentation, self._random)
         labels = upload(batch.labels, self._device)
         images, targets = self.objective.prepare(images, labels, self._random)
+        if self._cache:
+            images, targets = self._cache.batch(images, targets, self._random)
         loss = self._chunk.run(partial(self._backward, channels_last(images), targets), len(images))
         self.done += 1
         if self.done % self._accumulate == 0:
@@ -139,7 +166,7 @@ class Trainer:
                 images.split(chunk_size), targets.split(chunk_size), strict=True
             ):
                 with mixed_precision(self._device, self._dtype):
-                    features = self._encoder(chunk, self._view)["final"]
+                    features = self._features(chunk)
                 loss = self.objective(features, wanted) * len(chunk) / len(images)
                 self._scaler.scale(loss / self._accumulate).backward()
                 total += loss.detach()

@@ -6,10 +6,13 @@ from torch import Tensor, nn
 
 from ..config import Training
 from ..decoders.prototypes import class_means, membership
+from ..system.devices import upload
 from .augment import quarter_turns
 
 
 class Objective(nn.Module):
+    """A loss on features of this `width`, for labels below `classes`."""
+
     def __init__(self, width: int, classes: int, settings: Training) -> None:
         super().__init__()
         self.settings = settings
@@ -20,7 +23,15 @@ class Objective(nn.Module):
         """Return the images for the encoder, and a target for each."""
         return images, labels
 
+    def start_from(self, features: Tensor, labels: Tensor) -> None:
+        """Set the heads from the untrained features, of shape (images, width), of a sample."""
+
+    def targets_of(self, labels: Tensor) -> Tensor:
+        """The targets of images that `prepare` has not changed."""
+        return labels
+
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The loss of features of shape (images, width)."""
         raise NotImplementedError
 
 
@@ -45,10 +56,50 @@ class ClassesAndRotation(Objective):
             labels = labels.repeat_interleave(4)
         return images, torch.stack([labels, turns], dim=1)
 
+    def targets_of(self, labels: Tensor) -> Tensor:
+        return torch.stack([labels, torch.zeros_like(labels)], dim=1)
+
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         logits = self.class_head(F.dropout(features, self.settings.dropout))
         classes = F.cross_entropy(logits, targets[:, 0], label_smoothing=self.settings.smoothing)
         rotation = F.cross_entropy(self.rotation_head(features), targets[:, 1])
+        return classes + self.settings.rotation * rotation
+
+
+class CosineClasses(ClassesAndRotation):
+    """The same two losses for short training, with each image in one rotation.
+
+    The class head is a cosine classifier that starts at the class means, so the encoder gets a
+    useful gradient from the first step.
+    """
+
+    scale = 12.0
+
+    def __init__(self, width: int, classes: int, settings: Training) -> None:
+        super().__init__(width, classes, settings)
+        random = torch.Generator().manual_seed(0)
+        self.class_head.weight.data = F.normalize(torch.randn(classes, width, generator=random))
+
+    def start_from(self, features: Tensor, labels: Tensor) -> None:
+        classes, positions = labels.unique(return_inverse=True)
+        means = class_means(F.normalize(features - features.mean(0)), membership(positions))
+        self.class_head.weight.data[classes] = F.normalize(means)
+
+    def prepare(
+        self, images: Tensor, labels: Tensor, random: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        if not self.settings.rotation:
+            return images, self.targets_of(labels)
+        turns = upload(torch.randint(4, (len(labels),), generator=random), labels.device)
+        return quarter_turns(images, turns), torch.stack([labels, turns], dim=1)
+
+    def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        # Pretrained features share a large common part, which drifts as they are tuned.
+        centred = features - features.mean(0)
+        scaled = self.scale * F.normalize(F.dropout(centred, self.settings.dropout))
+        logits = scaled @ F.normalize(self.class_head.weight).T
+        classes = F.cross_entropy(logits, targets[:, 0], label_smoothing=self.settings.smoothing)
+        rotation = F.cross_entropy(self.rotation_head(scaled), targets[:, 1])
         return classes + self.settings.rotation * rotation
 
 
@@ -122,6 +173,7 @@ class Prototypical(MetricObjective):
 
 OBJECTIVES = {
     "classes": ClassesAndRotation,
+    "cosine": CosineClasses,
     "contrastive": Contrastive,
     "histogram": Histogram,
     "prototypical": Prototypical,

@@ -13,13 +13,15 @@ from ..decoders.prototypes import class_means, membership
 from ..features import Features
 from ..system.devices import seeded
 
+TAIL_WHITENING_IMAGES = 600  # A tail's one block needs fewer images than all the frozen ones.
+
 _DIRECTIONS = 192
 _TOLERANCE = 2.0  # Directions with less than this many times the mean variance barely change.
 
 
 def fit_whitening(features: Features, labels: Tensor) -> tuple[Tensor, ...]:
     """Return a matrix R of shape (directions, width) for each block, to apply as x − xRᵀR."""
-    members = membership(labels)
+    members = membership(labels.unique(return_inverse=True)[1])
     matrices = []
     for block in features.blocks:
         unit = F.normalize(block)

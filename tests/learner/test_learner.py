@@ -124,7 +124,7 @@ def test_a_learner_is_read_once_however_often_it_is_loaded(tmp_path):
     first.load(folder)
     (folder / "resnet.safetensors").unlink()
     second.load(folder)
-    assert second.entry.learner is first.entry.learner
+    assert second.tester is first.tester
 
 
 def test_damaged_newer_and_code_naming_learners_are_refused(tmp_path):

@@ -11,7 +11,21 @@ workers:
       - [{size: 168}]
       - [{size: 196}]
       - [{size: 224}]
-    training: {stages: 2, learning_rate: 2e-5}
+    training: &tail
+      objective: cosine
+      tuned_weight: 1
+      stages: 4
+      tokens: 40
+      rotation: 0.5
+      classes: 16
+      images: 2
+      learning_rate: 1e-4
+      schedule: one_cycle
+      smoothing: 0.1
+      min_batches: 40
+      max_batches: 1500
+      rounds: 2
+      patience: null
   convnext:
     encoder: convnext_tiny.fb_in22k
     weight: 1.0
@@ -21,7 +35,7 @@ workers:
       - [{size: 160}]
       - [{size: 192}]
       - [{size: 224}]
-    training: {learning_rate: 5e-5}
+    training: {<<: *tail, stages: 1, tokens: null, learning_rate: 2e-4}
   mobilenet:
     encoder: mobilenetv2_100.ra_in1k
     weight: 0.5
@@ -29,6 +43,7 @@ workers:
     levels:
       - [{size: 128}]
       - [{size: 192}]
+    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 5e-4}
     adaptation: {steps: 10}
   resnet:
     encoder: resnet18.a1_in1k
@@ -37,6 +52,7 @@ workers:
     blocks: {final: 0.3, centre.4: 0.2, centre.3: 0.3, spread.2: 0.2}
     levels:
       - [{size: 128}]
+    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 3e-4}
     adaptation: {steps: 10}
   scratch:
     encoder: conv4

@@ -33,8 +33,7 @@ class _MetaLearner:
         generator = SimpleNamespace(
             meta_train_pipeline=_episodes(train(sys.maxsize), for_validation=False),
             meta_valid_pipeline=_episodes(train(sys.maxsize), for_validation=True),
-            context=self.logger.context,
-            report=self.logger.report,
+            logger=self.logger,
         )
         return self.model.MyMetaLearner().meta_fit(generator)
 
@@ -42,6 +41,10 @@ class _MetaLearner:
 @dataclass
 class _Learner:
     learner: Any
+
+    def attach_logger(self, logger: Any) -> None:
+        if hasattr(self.learner, "attach_logger"):
+            self.learner.attach_logger(logger)
 
     def load(self, path: str) -> None:
         self.learner.load(path)

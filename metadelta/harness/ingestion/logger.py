@@ -22,9 +22,15 @@ class Logger:
     ) -> None:
         self.logs_dir = str(folder)
         self.context = context
-        self.report = report
+        self.facts: dict[str, Any] = {}  # The latest that were reported.
+        self._pass_on = report
         self._iterations = self._validations = 0
         self._validating = False
+
+    def report(self, facts: dict[str, Any]) -> None:
+        """Pass facts on to the progress display and the report."""
+        self.facts = facts
+        self._pass_on(facts)
 
     def log(
         self, data: Any, predictions: np.ndarray, loss: float | None = None, meta_train: bool = True

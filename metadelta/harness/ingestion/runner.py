@@ -46,10 +46,12 @@ def _run(job: Job, channel: Channel) -> None:
     model = _import_model(job)
     folder = str(job.request.output / "model")
 
+    logger = _logger(job, channel)
+
     channel.send(("phase", "meta-training"))
     trained = job.request.output / META_TRAINED
     if not trained.exists() or getattr(model.MyMetaLearner, "resumes", False):
-        _meta_train(job, store, model, channel).save(folder)
+        _meta_train(job, store, model, logger).save(folder)
         trained.touch()
 
     channel.send(("phase", "meta-testing"))
@@ -57,6 +59,8 @@ def _run(job: Job, channel: Channel) -> None:
         task = store.task(job.test[rows.dataset], rows)
         channel.send(("task", number))
         learner = model.MyLearner()
+        if hasattr(learner, "attach_logger"):
+            learner.attach_logger(logger)
         learner.load(folder)
         channel.send(("loaded", number))
         predictor = learner.fit((*task.support_set, task.num_ways, task.num_shots))
@@ -75,8 +79,8 @@ def _import_model(job: Job) -> Any:
     return as_2022(model) if (job.code / "config.gin").is_file() else model
 
 
-def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> Any:
-    request, settings = job.request, job.settings
+def _logger(job: Job, channel: Channel) -> Logger:
+    request = job.request
     context = RunContext(
         deadline=request.deadline and request.deadline - _CLOSING_SECONDS,
         test=TestSize.of(job.tasks[job.answered :]),
@@ -87,7 +91,11 @@ def _meta_train(job: Job, store: ImageStore, model: Any, channel: Channel) -> An
         options=request.options,
         resume_from=str(request.output / "model") if request.resume else None,
     )
-    logger = Logger(request.output / "logs", context, lambda facts: channel.send(("report", facts)))
+    return Logger(request.output / "logs", context, lambda facts: channel.send(("report", facts)))
+
+
+def _meta_train(job: Job, store: ImageStore, model: Any, logger: Logger) -> Any:
+    request, settings = job.request, job.settings
     classes = sum(len(dataset.class_names) for dataset in job.train)
     tasks = partial(TaskGenerator, store, seed=request.seed)
     valid = tasks(job.validation, settings.valid_config.shape()) if job.validation else None

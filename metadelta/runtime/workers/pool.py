@@ -29,6 +29,7 @@ class WorkerPool:
         self.slots = {name: places[index % len(places)] for index, name in enumerate(names)}
         self.patience, self.remote = patience, cluster.remote
         self.seconds_worked = dict.fromkeys(names, 0.0)
+        self.seconds_per_image: dict[str, float] = {}  # To embed real images, at best.
         self.seconds_to_start: list[float] = []
         self._started: dict[str, float] = {}
         self._batch_seconds: dict[str, list[float]] = defaultdict(list)
@@ -73,6 +74,14 @@ class WorkerPool:
             .submit(self._call, name, method, arguments, limit)
             .result()
         )
+
+    def embedding(self, name: str, method: str, images: int, *arguments: Any) -> Any:
+        """Make a call whose work is to embed so many images, and learn the worker's speed."""
+        before = self.seconds_worked[name]
+        result = self.call(name, method, *arguments)
+        each = (self.seconds_worked[name] - before) / images
+        self.seconds_per_image[name] = min(each, self.seconds_per_image.get(name, math.inf))
+        return result
 
     def train(self, name: str, stretch: Sequence[Batch], schedule: int) -> list[float]:
         """Have a worker take a step on each batch. Steps that take far too long mean a hang."""

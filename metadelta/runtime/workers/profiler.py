@@ -24,7 +24,7 @@ class Profiler:
         supervisor, call = self.supervisor, (name, f"time_{work}", self.workload.image_size, view)
         try:
             # Members answer test tasks in this process, so they can do that with no worker.
-            if work != "training" and (self.in_process or name not in supervisor.pool.slots):
+            if "training" not in work and (self.in_process or name not in supervisor.pool.slots):
                 result = supervisor.call_here(*call)
             else:
                 result = supervisor.attempt(name, lambda: supervisor.pool.call(*call))

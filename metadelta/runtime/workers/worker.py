@@ -1,6 +1,7 @@
 """A meta-learner. It lives in a process of its own, and does what the controller calls for."""
 
 import copy
+import math
 import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...budget.timing import noise, seconds, time_embedding
-from ...config import DecoderConfig, Precision, Training, View, WorkerConfig
+from ...config import DecoderConfig, Precision, Training, View, WorkerConfig, WorkerPlan
 from ...data.batches import Batch
 from ...data.tasks import TaskRows
 from ...decoders import build_decoder
@@ -20,13 +21,16 @@ from ...errors import MetaDeltaError
 from ...features import Features
 from ...learner import Member
 from ...learner.embedder import local_engine
-from ...system.memory import limited_growth
+from ...system.memory import limited_growth, spare_memory
 from ...system.processes import Channel
+from ...training.activations import ActivationCache
 from ...training.adaptation import adapt
 from ...training.loop import Trainer
-from ...training.whitening import fit_whitening
+from ...training.whitening import TAIL_WHITENING_IMAGES, fit_whitening
 
 _TIMED_SHOTS = 16
+_MAX_CACHE_BYTES = 2**30
+_CACHE_SHARE = 0.06  # Each of a worker's caches may take this share of the spare memory.
 
 
 class Worker:
@@ -56,6 +60,7 @@ class Worker:
             torch.cuda.set_device(self._device)
         self._encoder = build_encoder(config, state=state)
         self._frozen: FrozenEncoder | None = None
+        self._cache: ActivationCache | None = None
 
     def open_engine(
         self,
@@ -76,11 +81,24 @@ class Worker:
         )
 
     def state(self) -> dict[str, Tensor]:
-        return {key: value.cpu() for key, value in self._encoder.state_dict().items()}
+        return {key: value.cpu() for key, value in self._encoder.trained_part.state_dict().items()}
 
-    def embed(self, images: Tensor, views: tuple[View, ...]) -> Features:
+    def use_tail(self, settings: Training, view: View, state: dict[str, Tensor] | None) -> None:
+        """Train a copy of the last stages from here on, starting from `state` if one is given."""
+        self._cache = self._cache or self._new_cache(self._encoder, settings, view)
+        if state:
+            self._cache.tail.load_state_dict(state)
+
+    def embed(self, images: Tensor, views: tuple[View, ...], name: str = "") -> Features:
+        """The features of some images. With a `name`, a tail can use their activations later."""
+        if self._cache:
+            return self._cache.embed(images, views, name)
         self._frozen = self._frozen or FrozenEncoder(self._encoder, self._device, self._precision)
         return self._frozen(images, views)
+
+    def embed_by_tail(self, images: Tensor, name: str = "") -> Features:
+        assert self._cache
+        return Features.of(self._cache.tuned(images, name).cpu())
 
     def decode(
         self, features: Features, tasks: list[TaskRows], decoder: DecoderConfig, balanced: bool
@@ -88,11 +106,23 @@ class Worker:
         return predict_tasks(build_decoder(decoder), features.to(self._device), tasks, balanced)
 
     def learn_whitening(self, sample: Batch, views: tuple[View, ...]) -> tuple[Tensor, ...]:
-        return fit_whitening(self.embed(sample.images, views), sample.labels)
+        return fit_whitening(self.embed(sample.images, views, "sample"), sample.labels)
 
-    def begin_training(self, settings: Training, view: View, classes: int, done: int) -> None:
-        self._trainer = self._new_trainer(self._encoder, settings, view, classes)
+    def learn_tail_whitening(self, sample: Batch) -> tuple[Tensor, ...]:
+        assert self._cache
+        rows = torch.arange(
+            0, len(sample.labels), math.ceil(len(sample.labels) / TAIL_WHITENING_IMAGES)
+        )
+        features = Features.of(self._cache.tuned(sample.images, "sample", rows).cpu())
+        return fit_whitening(features, sample.labels[rows])
+
+    def begin_training(
+        self, settings: Training, view: View, classes: int, done: int, sample: Batch | None
+    ) -> None:
+        self._trainer = self._new_trainer(self._encoder, settings, view, classes, self._cache)
         self._trainer.done = done
+        if sample:
+            self._trainer.start_from(sample, "sample")
 
     def train(self, stretch: list[Batch], batches: int) -> list[float]:
         """`batches` is the length of the schedule, which shrinks if time runs short."""
@@ -100,19 +130,32 @@ class Worker:
         return self._trainer.learn(stretch)
 
     def time_embedding(self, image_size: int, view: View) -> tuple[float, list[int]]:
-        """Return the seconds an image, and the widths of its feature blocks."""
-        sample = self.embed(noise(1, image_size), (view,))
-        assert self._frozen
-        return time_embedding(self._frozen, image_size, view), sample.widths
+        """Return the seconds for one image, and the widths of its feature blocks."""
+        widths = self.embed(noise(1, image_size), (view,)).widths
+        frozen = self._cache.frozen if self._cache else self._frozen
+        assert frozen
+        return time_embedding(frozen, image_size, view), widths
 
-    def time_training(self, image_size: int, view: View) -> float:
-        """Return the seconds a batch."""
-        settings = replace(self._config.training, max_batches=1)
+    def time_tail(self, image_size: int, view: View) -> float:
+        """Return the seconds that a tuned tail adds to one image."""
+        cache = self._new_cache(self._same_network(), self._config.training, view)
+        images = noise(cache.frozen.timing_batch_size(image_size, view), image_size)
+        activations = cache.frozen.trunk(images, view)
+        return seconds(lambda: cache.frozen.tail(activations).sum().item()) / len(images)
+
+    def time_training(self, image_size: int, view: View, deep: bool = False) -> float:
+        """Return the seconds for one batch."""
+        settings = WorkerPlan((view,), batches=1, deep=deep).training(self._config)
         labels = torch.arange(settings.classes).repeat_interleave(settings.images)
-        batch = Batch(noise(len(labels), image_size), labels)
-        trainer = self._new_trainer(copy.deepcopy(self._encoder), settings, view, settings.classes)
-        trainer.learn([batch])
+        batch, cache = Batch(noise(len(labels), image_size), labels), None
+        encoder = self._same_network() if settings.tuned_weight else copy.deepcopy(self._encoder)
+        if settings.tuned_weight:
+            cache = self._new_cache(encoder, settings, view)
+        trainer = self._new_trainer(encoder, settings, view, settings.classes, cache)
         return seconds(lambda: trainer.learn([batch]))
+
+    def time_deep_training(self, image_size: int, view: View) -> float:
+        return self.time_training(image_size, view, deep=True)
 
     def time_adaptation(self, image_size: int, view: View) -> float:
         """Return the seconds a task."""
@@ -121,8 +164,21 @@ class Worker:
         where = self._device, self._precision
         return seconds(lambda: adapt(self._encoder, self._config, support, view, *where))
 
+    def _same_network(self) -> Encoder:
+        return Encoder(self._encoder.network, self._encoder.blocks).eval()
+
+    def _new_cache(self, encoder: Encoder, settings: Training, view: View) -> ActivationCache:
+        encoder.tail = encoder.copy_of_last_stages(settings.stages)
+        room = int(min(_MAX_CACHE_BYTES, max(0, spare_memory()) * _CACHE_SHARE))
+        return ActivationCache(encoder, settings, view, self._device, self._precision, room)
+
     def _new_trainer(
-        self, encoder: Encoder, settings: Training, view: View, classes: int
+        self,
+        encoder: Encoder,
+        settings: Training,
+        view: View,
+        classes: int,
+        cache: ActivationCache | None,
     ) -> Trainer:
         return Trainer(
             encoder,
@@ -134,6 +190,7 @@ class Worker:
             precision=self._precision,
             seed=self._seed,
             update_statistics=not self._config.pretrained,
+            cache=cache,
         )
 
 
