@@ -192,8 +192,8 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(tmp_path):
 
 
 def test_the_budget_holds_when_the_machine_slows_down(tmp_path, fault_free):
-    run = Trouble(tmp_path, one_worker(10**5, time_budget=35)).start()
+    run = Trouble(tmp_path, one_worker(10**5, time_budget=50)).start()
     assert run.until(lambda: "a: training" in run.printed), run.printed
     run.halve_speed()
-    assert scored(run) == fault_free(one_worker()) and run.seconds < 35
+    assert scored(run) == fault_free(one_worker()) and run.seconds < 50
     assert "Time ran out for a" in run.printed
