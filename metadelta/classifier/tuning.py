@@ -1,5 +1,6 @@
 """Training encoders on the examples themselves, and judging whether that helps."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -37,13 +38,16 @@ def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
             "Plain vectors have no encoder to adapt. Train one with 'metadelta pretrain --model "
             "perceptron', and give it as the learner."
         )
+    stages, rate = worker.training.stages, worker.training.learning_rate
+    if worker.training.tuned_weight:  # These are for a copy, which has frozen stages beside it.
+        stages, rate = stages and math.ceil(stages / 2), rate / 4
     adaptation = Adaptation(
         steps=500,
         always=True,
         objective=objective,
         layers="all",
-        stages=worker.training.stages,
-        learning_rate=worker.training.learning_rate,
+        stages=stages,
+        learning_rate=rate,
         images=128,
         augmentation=None,
         min_shots=1 if objective == "classes" else 2,  # The others need pairs.

@@ -19,7 +19,7 @@ from ..system.files import read_json, require_version, write_json
 from .learner import Learner
 from .member import Member
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "learner.json"
 
 _WHITENING = "whitening."
@@ -63,7 +63,7 @@ def load_learner(folder: Path, trusted: Collection[str] = ()) -> Learner:
     """Loading runs no code that the files name, unless `trusted` lists it as `module:name`."""
     path = folder / MANIFEST
     raw = read_json(path)
-    checksums = raw.pop("checksums", {})  # Version 0.2 saved none.
+    checksums = raw.pop("checksums", {})  # Format version 1 has none.
     manifest = _parse_manifest(raw, path, trusted)
     if not isinstance(checksums, dict) or (
         checksums and checksums.get(MANIFEST) != json_checksum(raw)

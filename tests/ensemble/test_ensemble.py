@@ -5,7 +5,7 @@ import torch
 from metadelta.data.datasets import group_rows
 from metadelta.data.tasks import Span, TaskShape, draw_task
 from metadelta.decoders.kernel import ridge
-from metadelta.ensemble import Ensemble, choose_ensemble, is_clear_gain
+from metadelta.ensemble import Ensemble, choose_ensemble, choose_forms, is_clear_gain, predict_tasks, soft_accuracies, task_accuracies
 from metadelta.ensemble.stacker import fit_stacker, stack
 from metadelta.features import Features
 
@@ -85,3 +85,24 @@ def test_for_other_domains_a_favourite_must_win_on_several(datasets, expected):
 def test_what_counts_as_a_clear_gain(gains, clear):
     old = np.full(40, 0.8)
     assert is_clear_gain(old + np.resize(gains, 40), old, np.arange(40) % 2) is clear
+
+
+def test_soft_accuracy_sees_a_gain_where_no_answer_flips_and_ignores_temperature():
+    drawn = tasks(10)
+    close, far = (predict_tasks(ridge, features(noise, 0), drawn, True) for noise in (0.3, 0.05))
+    assert task_accuracies(close, drawn).min() == task_accuracies(far, drawn).min() == 1
+    assert soft_accuracies(far, drawn).mean() > soft_accuracies(close, drawn).mean()
+    cooler = [(answer.log() / 2).softmax(1) for answer in close]
+    np.testing.assert_allclose(soft_accuracies(cooler, drawn), soft_accuracies(close, drawn), atol=1e-5)
+
+
+@pytest.mark.parametrize(("whitening", "kept"), [(-0.001, True), (-0.05, False)])
+def test_only_what_clearly_harms_the_ensemble_is_left_out(whitening, kept):
+    effects = {"good": 0.03, "idle": 0, "bad": -0.04}
+
+    def judge(whitened, tuned):
+        return np.full(8, 0.8 + whitening * whitened + sum(effects[name] for name in tuned))
+
+    forms = choose_forms(judge, True, list(effects), np.zeros(8, int))
+    assert (forms.whitened, forms.tuned) == (kept, {"good", "idle"})
+    assert forms.added == pytest.approx(effects)
