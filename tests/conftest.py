@@ -54,7 +54,7 @@ def shared(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_config_file(shared):
-    """Four workers: three of timm's test models, seeded in place of pretraining, and conv4."""
+    """Four workers: three of timm's test models, seeded as if pretrained, and conv4."""
     return shared("tiny", write_tiny_config) / "tiny.yaml"
 
 
@@ -77,6 +77,7 @@ def write_tiny_config(folder):
             "levels": [[{"size": 32}], [{"size": 48}, {"size": 32, "flip": True}]],
             "training": training,
         }
+    workers["vit"]["training"] = training | {"objective": "cosine", "tuned_weight": 1, "tokens": 4}
     workers["scratch"] = {
         "encoder": "conv4",
         "pretrained": False,

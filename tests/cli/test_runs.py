@@ -63,6 +63,7 @@ def test_four_workers_train_and_the_ensemble_answers(tiny_run):
     assert [worker["batches"] for worker in workers.values()] == [4, 4, 4, 12]
     assert all(worker["curve"][0]["batches"] == 0 for worker in workers.values())
     assert len(account(out)["ensemble"]["candidates"]) == 5
+    assert list(account(out)["gains"]["added"]) == ["vit"]
     score = Results.load(out / "scoring").score()[0]
     assert score > 0.4  # Chance is 0.
     assert f"Score: {100 * score:.2f}" in printed and "\x1b" not in printed

@@ -5,7 +5,15 @@ import torch
 from metadelta.data.datasets import group_rows
 from metadelta.data.tasks import Span, TaskShape, draw_task
 from metadelta.decoders.kernel import ridge
-from metadelta.ensemble import Ensemble, choose_ensemble, choose_forms, is_clear_gain, predict_tasks, soft_accuracies, task_accuracies
+from metadelta.ensemble import (
+    Ensemble,
+    choose_ensemble,
+    choose_forms,
+    is_clear_gain,
+    predict_tasks,
+    soft_accuracies,
+    task_accuracies,
+)
 from metadelta.ensemble.stacker import fit_stacker, stack
 from metadelta.features import Features
 
@@ -93,7 +101,9 @@ def test_soft_accuracy_sees_a_gain_where_no_answer_flips_and_ignores_temperature
     assert task_accuracies(close, drawn).min() == task_accuracies(far, drawn).min() == 1
     assert soft_accuracies(far, drawn).mean() > soft_accuracies(close, drawn).mean()
     cooler = [(answer.log() / 2).softmax(1) for answer in close]
-    np.testing.assert_allclose(soft_accuracies(cooler, drawn), soft_accuracies(close, drawn), atol=1e-5)
+    np.testing.assert_allclose(
+        soft_accuracies(cooler, drawn), soft_accuracies(close, drawn), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(("whitening", "kept"), [(-0.001, True), (-0.05, False)])

@@ -111,10 +111,12 @@ def test_a_saved_learner_answers_as_before(new_learner, ensemble, tmp_path):
     )
 
 
-def test_format_version_1_still_gives_its_answers():
-    learner = load_learner(SAVED).on(["cpu"], "float32")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_still_gives_its_answers(version):
+    folder = SAVED.with_name(f"learner_v{version}")
+    learner = load_learner(folder).on(["cpu"], "float32")
     np.testing.assert_allclose(
-        answer(learner, [0, 1, 2]), np.loadtxt(SAVED / "answer.txt"), atol=2e-3
+        answer(learner, [0, 1, 2]), np.loadtxt(folder / "answer.txt"), atol=2e-3
     )
 
 
