@@ -47,14 +47,15 @@ def hidden_files():
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory, tiny_config_file):
+def fitted(tmp_path_factory, tiny_config):
     """A folder with `train`, `new` and `model`, and what `fit` printed."""
     folder = tmp_path_factory.mktemp("photos")
     for number, (digit, label) in enumerate(zip([0, 2, 3], LABELS, strict=True)):
         copy(folder / f"train/{label}", digit, range(8))
         copy(folder / f"new/{number}/deep", digit, range(8, 12))
     model = folder / "model"
-    return folder, command("fit", folder / "train", "--out", model, "--config", tiny_config_file)
+    tiny_config.save(config := folder / "config.yaml")
+    return folder, command("fit", folder / "train", "--out", model, "--config", config)
 
 
 @pytest.fixture(autouse=True)
@@ -127,7 +128,7 @@ def test_without_a_file_the_same_csv_is_printed(flags):
 
 
 def test_runners_up_and_the_unknown_score_are_those_of_python():
-    shutil.copy(SAMPLE / "POLYGONS/images/00000.jpg", "new/stranger.jpg")
+    shutil.copy(SAMPLE / "POLYGONS/images/00008.jpg", "new/stranger.jpg")
     header, *rows = printed_table("predict", "model", "new", "--top", 9, "--unknown")
     assert ",".join(header) == (
         "file,label,confidence,label_2,confidence_2,label_3,confidence_3,unknown_score"
@@ -236,7 +237,7 @@ def test_sorting_places_an_image_each_time_that_it_changes():
 
 @pytest.mark.parametrize("flags", [[], ["--link"]])
 def test_sorting_keeps_every_image_once_and_the_originals(flags):
-    shutil.copy(SAMPLE / "POLYGONS/images/00000.jpg", "new/stranger.jpg")
+    shutil.copy(SAMPLE / "POLYGONS/images/00008.jpg", "new/stranger.jpg")
     originals = {file: file.read_bytes() for file in Path("new").rglob("*.*")}
     flags = [*flags, "--unknown", "--sort-into", "new/sorted", "--overwrite", "--review-below", 0]
     for _ in range(2):
