@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo test test-quick lint tables
 
 install: $(INSTALLED)
 
@@ -25,3 +25,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+tables: $(INSTALLED)
+	$(BIN)/python -m benchmarks.tables

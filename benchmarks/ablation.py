@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from metadelta.cli.tables import print_table
 from metadelta.config import Config, DecoderConfig, load_config
 from metadelta.decoders import DECODERS
 from metadelta.encoders import build_encoder
@@ -17,6 +16,7 @@ from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.learner import Learner, Member
 
 from .common import contender, embed_all, from_features, run
+from .tables import publish
 
 BASE = "resnet50"
 
@@ -60,8 +60,9 @@ def main(
         *(row(f"Backbone: {name}", [name]) for name in members if name != "base"),
         *(row(f"Decoder: {name}", [BASE], name) for name in DECODERS),
     ]
-    print_table(
-        [[line[i] for i in (0, 2, 3, 5, 6)] for line in score_table(contenders)], "markdown"
+    publish(
+        f"ablation_{data.name.lower()}",
+        [[line[i] for i in (0, 2, 3, 5, 6)] for line in score_table(contenders)],
     )
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import typer
 
-from metadelta.cli.tables import print_table
 from metadelta.config import load_config
 from metadelta.data.tasks import TaskRows
 from metadelta.encoders import build_encoder
@@ -19,6 +18,7 @@ from metadelta.harness.scoring.comparison import score_table
 from metadelta.learner import Learner, Member
 
 from .common import contender, pixels
+from .tables import publish
 
 
 def main(
@@ -44,7 +44,7 @@ def main(
         scored = contender(name, partial(answer, learner), datasets, drawn, "cross-domain", seed)
         scored.runs[0] = replace(scored.runs[0], seconds=time.perf_counter() - start)
         contenders.append(scored)
-    print_table([row[:-1] for row in score_table(contenders)], "markdown")
+    publish("adaptation", [row[:-1] for row in score_table(contenders)])
 
 
 if __name__ == "__main__":

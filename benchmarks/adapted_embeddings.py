@@ -15,7 +15,6 @@ import typer
 from matplotlib.figure import Figure
 
 from metadelta import FewShotClassifier
-from metadelta.cli.tables import print_table
 from metadelta.data.batches import Batch
 from metadelta.data.io.chunks import vector_length
 from metadelta.data.sources import read_source
@@ -28,6 +27,7 @@ from metadelta.training.pretrain.recipes import RECIPES as TRAINING_RECIPES
 from metadelta.training.pretrain.recipes import worker_for
 
 from .common import RECIPES, head_of, save_plot
+from .tables import publish
 
 app = typer.Typer(help=__doc__)
 
@@ -185,7 +185,7 @@ def report(results: list[Path], plot: Path | None = None) -> None:
                 for method in ADAPTED:
                     plain = method.removeprefix("Adapt")
                     reductions[f"{plain}, for {method}"].append(1 - errors[method] / errors[plain])
-    print_table(table, "markdown")
+    publish("adapted_embeddings", table)
     for against, values in reductions.items():
         print(f"Adapting cuts errors by {np.mean(values):.0%} against {against}")
     if plot:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import typer
 
-from metadelta.cli.tables import print_table
 from metadelta.harness.scoring.charts import training_curves
 from metadelta.learner.pretraining import CURVE
 from metadelta.learner.storage import MANIFEST
 from metadelta.system.files import read_json, write_text
+
+from .tables import publish
 
 # Top-1 and top-5 after 200 epochs on all 50,000 images.
 PUBLISHED = {
@@ -41,7 +42,7 @@ def main(
     for model, (*_, last) in curves.items():
         figures = last["epochs"], 100 * last["top1"], 100 * last["top5"], *PUBLISHED[model]
         table.append([model, *(f"{figure:.1f}" for figure in figures)])
-    print_table(table, "markdown")
+    publish("networks", table)
     write_text(out / "curves.svg", training_curves(curves))
 
 

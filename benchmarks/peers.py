@@ -9,7 +9,6 @@ import torch
 import typer
 from matplotlib.figure import Figure
 
-from metadelta.cli.tables import print_table
 from metadelta.config import load_config
 from metadelta.harness.ingestion.job import draw_protocol_tasks
 from metadelta.harness.scoring.comparison import Contender, score_table
@@ -17,6 +16,7 @@ from metadelta.learner import load_learner
 from metadelta.system.yaml_files import read_yaml
 
 from .common import RECIPES, pixels, run, save_plot
+from .tables import publish
 
 PEER = "resnet50_transport"
 PEERS = [PEER, "convnext_transport", "dinov2_logistic", "resnet50_ours"]
@@ -44,7 +44,6 @@ def main(
         )
         for name, own in flags.items()
     ]
-    print_table(score_table(contenders), "markdown")
 
     afresh = out / f"resnet50_afresh_{seed[0]}"
     run(
@@ -63,13 +62,15 @@ def main(
     )
     print(f"\nThe peer would take {peer_seconds:.0f} s, timed on {sampled} of {images} images.\n")
 
-    speeds = [["Run", "Images a second, in the protocol", "Images a second, cold"]]
-    seconds = {"resnet50_afresh": peer_seconds} | {c.name: c.runs[0].seconds for c in contenders}
-    for name, taken in seconds.items():
-        speeds.append(
-            [name, f"{images / taken:.0f}", f"{cold_speed(data, out / f'{name}_{seed[0]}'):.0f}"]
-        )
-    print_table(speeds, "markdown")
+    header = ["Run", "Score", "Paired gain", "Seconds", "Peak GB", "Images a second", "Cold"]
+    table = [header]
+    _, *scores = score_table(contenders)
+    peer = ["resnet50_afresh", *scores[0][1:8], f"{peer_seconds:.0f}", ""]
+    for name, _, score, interval, _, gain, gain_interval, _, seconds, memory in [peer, *scores]:
+        speeds = images / float(seconds), cold_speed(data, out / f"{name}_{seed[0]}")
+        figures = [f"{score} ± {interval}", gain and f"{gain} ± {gain_interval}", seconds, memory]
+        table.append([name, *figures, *(f"{speed:.0f}" for speed in speeds)])
+    publish("peers", table)
     plot(contenders, peer_seconds, out / "score_against_time.svg")
 
 

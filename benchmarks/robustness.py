@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from metadelta.cli.tables import print_table
 from metadelta.config import DecoderConfig
 from metadelta.data.tasks import TaskRows
 from metadelta.harness.ingestion.job import draw_protocol_tasks
@@ -15,6 +14,7 @@ from metadelta.learner import load_learner
 from metadelta.system.files import saved_learner
 
 from .common import contender, embed_all, from_features
+from .tables import publish
 
 
 def main(
@@ -40,9 +40,8 @@ def main(
             groups = [list(results.tasks), *(results.by("dataset")[d.name] for d in datasets)]
             scores = [f"{100 * results.score(group, 'accuracy')[0]:.1f}" for group in groups]
             table.append([f"{folder.name}, {decoder.name}", *scores])
-    print_table([row[:-2] for row in score_table(balanced)], "markdown")
-    print()
-    print_table(table, "markdown")
+    publish("second_seed", [row[:-2] for row in score_table(balanced)])
+    publish("skewed", table)
 
 
 def skewed(task: TaskRows, random: np.random.Generator) -> TaskRows:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from metadelta.cli.tables import print_table
 from metadelta.data.datasets import read_split
 
 from .common import timed
+from .tables import publish
 
 CONFIG = {
     "workers": {"small": {"encoder": "conv4", "training": {"max_batches": 0}}},
@@ -50,7 +50,7 @@ def main(only: str = "") -> None:
                 columns[name] = _measure(Path(scratch), *size)
     steps = next(iter(columns.values()))
     table = [[step, *(column[step] for column in columns.values())] for step in steps]
-    print_table([["Seconds, GB", *columns], *table], "markdown")
+    publish("scale", [["Seconds, GB", *columns], *table])
 
 
 def _measure(folder: Path, images: int, classes: int, tasks: int) -> dict[str, str]:

@@ -11,9 +11,8 @@ from pathlib import Path
 import psutil
 import typer
 
-from metadelta.cli.tables import print_table
-
 from . import faults
+from .tables import publish
 from .trouble import Trouble
 
 WORKERS = "ab"
@@ -50,7 +49,7 @@ def main(out: Path, runs: int = 50, seed: int = 0) -> None:
     for fault, results in sorted(outcomes.items()):
         good, shares = zip(*results, strict=True)
         table.append([fault, str(len(good)), str(sum(good)), f"{100 * max(shares):.0f}"])
-    print_table(table, "markdown")
+    publish("soak", table)
     raise SystemExit(bool(failures))
 
 

@@ -19,10 +19,10 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from metadelta import FewShotClassifier
-from metadelta.cli.tables import print_table
 from metadelta.config import WorkerConfig, load_config
 
 from .common import save_plot
+from .tables import publish
 
 app = typer.Typer(help=__doc__)
 
@@ -57,7 +57,7 @@ def ladder(mnist: Path, plot: Path | None = None) -> None:
             table.append(
                 [step, *(f"{s:.1f}" for s in [*scores, means[step]]), str(PUBLISHED.get(step, ""))]
             )
-    print_table(table, "markdown")
+    publish("ladder", table)
     if plot:
         figure = Figure(figsize=(7, 3.6), layout="constrained")
         axes = figure.add_subplot(xlabel="Accuracy (%)")
@@ -117,7 +117,7 @@ def best(
             score = model.score(data["x_test"], data["y_test"])
             table[-1] += [f"{100 * score:.1f}", f"{time.perf_counter() - start:.0f}"]
         print(*table[-1], file=sys.stderr, flush=True)
-    print_table(table, "markdown")
+    publish("ten_samples", table)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from helpers import DIGITS, ROOT, SAMPLE, python
 from PIL import Image
 from typer.testing import CliRunner
 
+from benchmarks.tables import with_results
 from metadelta.cli.app import app
 from metadelta.config import load_config, loading
 
@@ -212,3 +213,8 @@ def test_links_lead_to_files_and_headings(page):
         if not file.exists() or (anchor and anchor not in anchors(file)):
             broken.append(link)
     assert broken == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_tables_are_those_of_the_results_files(page):
+    assert with_results(text_of(page)) == text_of(page), "Run 'make tables'."
