@@ -1,31 +1,20 @@
-"""Turning the time that is left into accuracy.
-
-A rule takes a plan and returns one that spends more, if that still fits. `RULES` lists them in
-the order in which time is given out.
-"""
+"""Making a plan that fits a budget, and making it again once real work has shown the costs."""
 
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
 
-from ..config import Plan, WorkerPlan
+from ..config import Plan
 from ..errors import MetaDeltaError
 from .allowances import MARGIN, SAVING_SECONDS
-from .estimate import VALIDATION_TASK_COST, Budget
+from .estimate import Budget
+from .rules import RULES, alone, batches_within, image_cost, pretrained, with_worker
 
-_VALIDATION_IMAGE_SHARE = 0.12  # Validation takes this share of the number of test images,
-_VALIDATION_TASK_SHARE = 0.04  # and decodes tasks for this share of the time.
-_MIN_VALIDATION_IMAGES, _MIN_VALIDATION_TASKS = 300, 24
-_SCRATCH_SHARE = 0.55  # Beside pretrained workers, networks from scratch get this much spare time.
-_WHITENING_SHARE = 0.3  # Whitening gets this share of the spare time.
-_MIN_WHITENING_IMAGES = 300
-_ADAPTATION_TASKS = 24
-# Tails get this share of the spare time before resolution is raised. They gain far more within
-# one domain than across domains.
-_TAIL_SHARE_WITHIN, _TAIL_SHARE_ACROSS = 0.7, 0.3
-_TRAINING_SHARE = 0.95  # Of the time that is left for it, so that a plan can be repeated.
-_PLAN_CHECK_SHARE, _REFUSAL_CHECK_SHARE = 0.01, 0.1  # Timing again may take this share of the time.
+_TRAINING_SHARE = (
+    0.95  # Training is planned for this share of its time, so that it can be repeated.
+)
+_PLAN_CHECK_SHARE = 0.01  # Timing again may take this share of the time,
+_REFUSAL_CHECK_SHARE = 0.1  # or this share where the run would otherwise be refused.
 
 
 class NoWorkerLeft(MetaDeltaError):
@@ -51,7 +40,7 @@ def make_plan(budget: Budget, may_refuse: Callable[[], bool] = lambda: True) -> 
             "encoder alone needs that here."
         )
     plan = _by_the_rules(budget)
-    best = {name: budget.workers[name].levels[-1] for name in _pretrained(budget)}
+    best = {name: budget.workers[name].levels[-1] for name in pretrained(budget)}
     is_short = any(
         name not in plan.workers or plan.workers[name].views != best[name] for name in best
     )
@@ -74,127 +63,15 @@ def plan_again(budget: Budget, plan: Plan, able: Collection[str]) -> Plan:
         seconds = budget.seconds_left() - SAVING_SECONDS - MARGIN * budget.closing(plan)
         for name, planned in needed.items():
             share = _TRAINING_SHARE * seconds * planned / sum(needed.values())
-            plan = _with(plan, name, batches=max(1, _batches_within(budget, plan, name, share)))
+            plan = with_worker(
+                plan, name, batches=max(1, batches_within(budget, plan, name, share))
+            )
     return _with_times(budget, plan)
 
 
-def add_encoders(budget: Budget, plan: Plan) -> Plan:
-    """Add the other pretrained encoders at their first level, the cheapest first."""
-    others = [_alone(budget, name) for name in _pretrained(budget) if name not in plan.workers]
-    for other in sorted(others, key=lambda p: _image_cost(budget, p)):
-        plan = _if_it_fits(budget, replace(plan, workers=plan.workers | other.workers), plan)
-    return plan
-
-
-def add_validation(budget: Budget, plan: Plan) -> Plan:
-    wanted = max(_MIN_VALIDATION_IMAGES, _VALIDATION_IMAGE_SHARE * budget.workload.distinct_images)
-    if not (images := min(wanted, budget.validation.max_images, budget.split.validation_images)):
-        return plan
-    seconds = _VALIDATION_TASK_SHARE * budget.seconds_left()
-    affordable = seconds / (budget.costs.task() * VALIDATION_TASK_COST)
-    tasks = min(max(_MIN_VALIDATION_TASKS, affordable), budget.validation.max_tasks)
-    larger = replace(plan, validation_images=int(images), validation_tasks=int(tasks))
-    return _if_it_fits(budget, larger, plan)
-
-
-def whiten_within_domain(budget: Budget, plan: Plan) -> Plan:
-    """Whitening gains far more when the test classes are of the training classes' domain."""
-    return whiten(budget, plan) if budget.split.one_domain else plan
-
-
-def train_from_scratch(budget: Budget, plan: Plan) -> Plan:
-    """Add each untrained network that can get enough batches, and leave earlier ones theirs."""
-    share = _SCRATCH_SHARE if _pretrained(budget) else 1
-    trained: list[str] = []
-    scratch = [name for name in budget.workers if name not in _pretrained(budget)]
-    untrained = plan
-    for name in sorted(scratch, key=lambda name: name not in plan.workers):
-        joined = replace(untrained, workers=untrained.workers | _alone(budget, name).workers)
-        if plan.validation_images and budget.spare(joined) >= 0:
-            shared = _share_out(budget, joined, [*trained, name], share)
-            if all(shared.workers[n].batches for n in [*trained, name]):
-                plan, untrained, trained = shared, joined, [*trained, name]
-    return plan
-
-
-def raise_levels(budget: Budget, plan: Plan) -> Plan:
-    """Give the workers higher resolutions and more views, a level at a time."""
-    for level in range(1, max(len(worker.levels) for worker in budget.workers.values())):
-        for name in plan.workers:
-            levels = budget.workers[name].levels
-            if level < len(levels) and plan.workers[name].views == levels[level - 1]:
-                plan = _if_it_fits(budget, _with(plan, name, views=levels[level]), plan)
-    return plan
-
-
-def whiten(budget: Budget, plan: Plan) -> Plan:
-    names = [name for name in _pretrained(budget) if name in plan.workers]
-    if not (names and plan.validation_images) or any(
-        w.whitening_images for w in plan.workers.values()
-    ):
-        return plan
-    affordable = _WHITENING_SHARE * budget.spare(plan) / sum(budget.image(plan, n) for n in names)
-    for name in names:
-        most = min(budget.workers[name].whitening_images, budget.split.training_images)
-        if (images := int(min(affordable, most))) >= _MIN_WHITENING_IMAGES:
-            plan = _with(plan, name, whitening_images=images)
-    return plan
-
-
-def try_adaptation(budget: Budget, plan: Plan) -> Plan:
-    """All the workers that can adapt to each task are tried at it, or none."""
-    settings = {name: budget.workers[name].adaptation for name in plan.workers}
-    names = [name for name, each in settings.items() if each.steps and not each.always]
-    images = budget.workload.task_images * budget.workload.tasks
-    # Embedding every task afresh is the least that it costs, and is known without measuring.
-    least = images * sum(budget.image(plan, name) for name in names)
-    if not (names and plan.validation_images and least < budget.spare(plan)):
-        return plan
-    return _if_it_fits(budget, replace(plan, adaptation_tasks=_ADAPTATION_TASKS), plan)
-
-
-def tune_tails(budget: Budget, plan: Plan) -> Plan:
-    """Tune copies of the last stages, on cached activations."""
-    names = [name for name in _tunable(budget, plan) if budget.workers[name].training.tuned_weight]
-    share = _TAIL_SHARE_WITHIN if budget.split.one_domain else _TAIL_SHARE_ACROSS
-    return _share_out(budget, plan, names, share)
-
-
-def fine_tune(budget: Budget, plan: Plan) -> Plan:
-    """Give all that is left to the pretrained workers' training."""
-    untrained = plan
-    for name in (names := _tunable(budget, plan)):
-        untrained = _with(untrained, name, batches=0)
-    return _share_out(budget, untrained, names, share=1)
-
-
-def deepen(budget: Budget, plan: Plan) -> Plan:
-    """A tail that has all the batches that it may have, and time to spare, takes every stage."""
-    for name in _tunable(budget, plan):
-        settings, own = budget.workers[name].training, plan.workers[name]
-        is_full = settings.tuned_weight and own.batches == settings.max_batches
-        if is_full and budget.spare(plan) > budget.training(plan, name):
-            plan = _if_it_fits(budget, _with(plan, name, deep=True), plan)
-    return plan
-
-
-RULES: list[Callable[[Budget, Plan], Plan]] = [
-    add_encoders,
-    add_validation,
-    whiten_within_domain,
-    train_from_scratch,
-    tune_tails,
-    raise_levels,
-    whiten,
-    try_adaptation,
-    fine_tune,
-    deepen,
-]
-
-
 def _cheapest(budget: Budget) -> Plan:
-    names = _pretrained(budget) or list(budget.workers)
-    return min((_alone(budget, name) for name in names), key=lambda p: _image_cost(budget, p))
+    names = pretrained(budget) or list(budget.workers)
+    return min((alone(budget, name) for name in names), key=lambda p: image_cost(budget, p))
 
 
 def _shortfall(budget: Budget) -> float:
@@ -215,80 +92,6 @@ def _with_times(budget: Budget, plan: Plan) -> Plan:
     for name, own in plan.workers.items():
         if own.batches and math.isfinite(seconds := budget.training(plan, name)):
             finishing = round(budget.finishing(plan, name), 1)
-            plan = _with(plan, name, seconds=round(seconds, 1), finishing_seconds=finishing)
+            plan = with_worker(plan, name, seconds=round(seconds, 1), finishing_seconds=finishing)
     closing = budget.closing(plan) * (1 + MARGIN) / 2 + SAVING_SECONDS
     return replace(plan, closing_seconds=round(closing, 1)) if math.isfinite(closing) else plan
-
-
-def _tunable(budget: Budget, plan: Plan) -> list[str]:
-    """The pretrained workers whose shortest training may fit. The rest are not worth timing."""
-
-    def least_seconds(name: str) -> float:
-        settings = budget.workers[name].training
-        turns = 4 if settings.rotation and settings.objective == "classes" else 1
-        images = (
-            settings.classes
-            * settings.images
-            * turns
-            * min(settings.min_batches, settings.max_batches)
-        )
-        each = budget.costs.of("embedding", name, plan.workers[name].views[0])
-        return each * images / (settings.reuse if settings.tuned_weight else 1)
-
-    names = [
-        name for name in _pretrained(budget) if name in plan.workers and plan.validation_images
-    ]
-    return [n for n in names if plan.workers[n].batches or least_seconds(n) < budget.spare(plan)]
-
-
-def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Plan:
-    """Split a share of the spare time evenly among each slot's workers that can use their part."""
-    prices = {n: budget.batch(plan, n) for n in names if budget.workers[n].training.max_batches}
-
-    def batches(name: str, seconds: float) -> int:
-        # A tail also makes each test image dearer.
-        closing = budget.closing(_with(plan, name, batches=1)) - budget.closing(plan)
-        count = _batches_within(budget, plan, name, seconds - closing)
-        settings = budget.workers[name].training
-        return count if count >= min(settings.min_batches, settings.max_batches) else 0
-
-    for name in prices:  # All that needs timing is timed before the time is shared out.
-        batches(name, 0)
-    seconds, shared = budget.spare(plan) * share, plan
-    for slot in {budget.slots.get(name) for name in prices}:
-        sharers = sorted((n for n in prices if budget.slots.get(n) == slot), key=prices.__getitem__)
-        while not all(batches(name, seconds / len(sharers)) for name in sharers):
-            sharers.remove(min(reversed(sharers), key=lambda n: batches(n, seconds / len(sharers))))
-        left = seconds
-        for waiting, name in zip(range(len(sharers), 0, -1), sharers, strict=True):
-            before, shared = shared, _with(shared, name, batches=batches(name, left / waiting))
-            # What one worker cannot use goes to the dearer ones.
-            left -= budget.training(shared, name) + budget.closing(shared) - budget.closing(before)
-    return shared
-
-
-def _batches_within(budget: Budget, plan: Plan, name: str, seconds: float) -> int:
-    each = budget.batch(plan, name)
-    overhead = budget.training(_with(plan, name, batches=1), name) - each
-    affordable = (seconds - overhead) / each
-    return int(min(affordable, budget.workers[name].training.max_batches)) if affordable > 0 else 0
-
-
-def _pretrained(budget: Budget) -> list[str]:
-    return [name for name, worker in budget.workers.items() if worker.pretrained]
-
-
-def _alone(budget: Budget, name: str) -> Plan:
-    return Plan({name: WorkerPlan(budget.workers[name].levels[0])})
-
-
-def _image_cost(budget: Budget, plan: Plan) -> float:
-    return sum(budget.image(plan, name) for name in plan.workers)
-
-
-def _with(plan: Plan, name: str, **changes: Any) -> Plan:
-    return replace(plan, workers=plan.workers | {name: replace(plan.workers[name], **changes)})
-
-
-def _if_it_fits(budget: Budget, larger: Plan, plan: Plan) -> Plan:
-    return larger if budget.spare(larger) >= 0 else plan
