@@ -158,9 +158,12 @@ def _network(worker: WorkerConfig, pretrained: bool) -> nn.Module:
 
 
 def _resized_floats(images: Tensor, size: int) -> Tensor:
+    if images.shape[-2:] == (size, size):
+        return to_floats(images)
+    shrinks = size < images.shape[-1]
+    resize = partial(F.interpolate, size=(size, size), mode="bicubic", antialias=shrinks)
     # Only the CPU can resize uint8, and it does so ten times as fast as floats.
-    images = images if images.is_cpu else to_floats(images)
-    if images.shape[-2:] != (size, size):
-        shrinks = size < images.shape[-1]
-        images = F.interpolate(images, size=(size, size), mode="bicubic", antialias=shrinks)
-    return to_floats(images)
+    if images.is_cpu:
+        return to_floats(resize(images))
+    # Bicubic weights overshoot at edges, which uint8 cuts off.
+    return resize(to_floats(images)).clamp(0, 1) if images.dtype == torch.uint8 else resize(images)

@@ -23,9 +23,19 @@ from .encoder import Encoder
 T = TypeVar("T")
 
 # These are for images of 224 px. Smaller ones go in larger batches, up to a point.
-_BATCH_SIZES = {"cpu": 8, "cuda": 128}
+_BATCH_SIZES = {"cpu": 8, "mps": 32}
+_GPU_BYTES_PER_IMAGE, _GPU_BATCH_RANGE = 128 * 2**20, (16, 512)  # A card is shared by workers.
 _MAX_GROWTH = 16
 _VECTORS_AT_ONCE = 1024
+
+
+def usual_batch_size(device: torch.device) -> int:
+    """How many images of 224 px an encoder takes at once."""
+    if device.type != "cuda":
+        return _BATCH_SIZES[device.type]
+    least, most = _GPU_BATCH_RANGE
+    fitting = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_IMAGE
+    return min(most, max(least, fitting // least * least))
 
 
 class FrozenEncoder:
@@ -39,7 +49,7 @@ class FrozenEncoder:
         self._encoder.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # On a CPU, autocast's conversions cost more than they save. On a GPU they are cheap, and
         # keep float16 from overflowing.
-        self._autocast = dtype if self._device.type == "cuda" else torch.float32
+        self._autocast = dtype if self._device.type != "cpu" else torch.float32
         if self._device.type == "cpu":
             self._encoder.to(dtype)
             reuse_freed_memory()
@@ -55,7 +65,7 @@ class FrozenEncoder:
         if self._encoder.inputs:
             return _VECTORS_AT_ONCE
         side = max(self._encoder.input_side(view, image_side) for view in views)
-        return max(1, int(_BATCH_SIZES[self._device.type] * min(_MAX_GROWTH, (224 / side) ** 2)))
+        return max(1, int(usual_batch_size(self._device) * min(_MAX_GROWTH, (224 / side) ** 2)))
 
     def timing_batch_size(self, image_side: int, view: View) -> int:
         """The fewest images that show the speed. A CPU is as fast on a part of a batch."""
@@ -64,8 +74,12 @@ class FrozenEncoder:
 
     def __call__(self, images: Tensor, views: tuple[View, ...]) -> Features:
         """The features of uint8 images, of shape (images, 3, side, side), on the CPU."""
+        return self.on_device(images, views).to("cpu")
+
+    def on_device(self, images: Tensor, views: tuple[View, ...]) -> Features:
+        """The same features, left on the device without waiting for it."""
         parts = self._in_batches(lambda batch: self._encoder.features(batch, views), images, views)
-        return Features.stack(parts).to("cpu")
+        return Features.stack(parts)
 
     def trunk(self, images: Tensor, view: View) -> Tensor:
         """The activations that the encoder's tail reads. They stay on the device."""

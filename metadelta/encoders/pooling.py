@@ -30,6 +30,11 @@ def centre(feature_map: Tensor) -> Tensor:
 
 def grid(feature_map: Tensor) -> Tensor:
     """The mean of each quarter of the image, which keeps the layout."""
+    # Of an odd side, both halves take the middle. mps has adaptive pooling only for even sides.
+    sides = feature_map.shape[2:]
+    halves, strides = [-(-side // 2) for side in sides], [max(1, side // 2) for side in sides]
+    if feature_map.is_mps:
+        return F.avg_pool2d(feature_map, halves, strides).expand(-1, -1, 2, 2).flatten(1)
     return F.adaptive_avg_pool2d(feature_map, 2).flatten(1)
 
 

@@ -13,7 +13,7 @@ from ..system.memory import spare_memory
 class FeatureCache:
     """One encoder's features for the most recently used images, within a number of bytes.
 
-    It drops half of them whenever memory is short.
+    They stay on the device that they came on. It drops half of them whenever memory is short.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -35,6 +35,9 @@ class FeatureCache:
             fresh = embed(images[list(missing.values())])
             self._widths, self._weights = fresh.widths, fresh.weights
             rows = torch.cat(fresh.blocks, dim=1)
+            if not self._max_bytes and len(missing) == len(keys):
+                self.has_overflowed = True
+                return Features(rows.split(self._widths, dim=1), self._weights)
             self._rows.update(zip(missing, map(Tensor.clone, rows), strict=True))
         table = torch.stack([self._rows[key] for key in keys])
         for key in keys:

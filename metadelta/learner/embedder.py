@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,17 +17,32 @@ from torch import Tensor
 from ..config import Precision
 from ..data.pixels import fingerprints
 from ..encoders import Encoder, FrozenEncoder
+from ..encoders.inference import usual_batch_size
 from ..errors import MetaDeltaError
 from ..features import Features
-from ..system.devices import find_devices
+from ..system.devices import (
+    decoding_device,
+    find_devices,
+    free_gpu_memory,
+    is_gpu_error,
+    leave_out_gpu,
+    resident_copy,
+    send,
+)
 from ..training.whitening import whiten
 from .cache import FeatureCache
 from .member import Member
 
-# Embeds images with a member, given with its name. There is one engine for each device.
+T = TypeVar("T")
+
+# Embeds images with a member, given with its name. There is one engine for each device, and its
+# features may stay there.
 Engine = Callable[[str, Member, Tensor], Features]
 
 _MIN_IMAGES_PER_DEVICE = 8  # Fewer images are not worth a second device.
+_CHUNK_BATCHES = 4
+_CHUNK_RANGE = (64, 2048)
+_GPU_CACHE_SHARE = 0.25  # Cached features may take this share of a card's free memory.
 
 
 class MemberFailed(MetaDeltaError):
@@ -52,7 +69,7 @@ def local_engine(device: str, precision: Precision) -> Engine:
     def embed(name: str, member: Member, images: Tensor) -> Features:
         if member.encoder not in frozen:
             frozen[member.encoder] = FrozenEncoder(member.encoder, device, precision)
-        return frozen[member.encoder](images, member.views)
+        return frozen[member.encoder].on_device(images, member.views)
 
     return embed
 
@@ -60,7 +77,8 @@ def local_engine(device: str, precision: Precision) -> Engine:
 class Embedder:
     """Where a learner computes, and the features that it remembers. Any thread may call it.
 
-    `engines` embed in place of this machine's devices.
+    Features are gathered, cached and decoded on the first device. `engines` embed in place of
+    this machine's devices.
     """
 
     def __init__(
@@ -71,12 +89,13 @@ class Embedder:
         engines: Sequence[Engine] = (),
     ) -> None:
         self._settings = devices, precision, cache_megabytes
-        devices = find_devices(devices)
-        self.device, self.precision = torch.device(devices[0]), precision
-        self._engines = engines or [local_engine(device, precision) for device in devices]
-        self._threads, self._lock = ThreadPoolExecutor(len(self._engines)), threading.Lock()
-        self._cache_bytes = cache_megabytes * 2**20
+        if devices:  # Those named are checked at once. No other card is touched until it is used.
+            self._devices = find_devices(devices)
+        self.precision, self._given_engines = precision, engines
+        self._local_engines: dict[str, Engine] = {}
+        self._lock, self._cache_bytes = threading.RLock(), cache_megabytes * 2**20
         self._caches: WeakKeyDictionary[Member, FeatureCache] = WeakKeyDictionary()
+        self._residents: WeakKeyDictionary[Encoder, Encoder] = WeakKeyDictionary()
         self.images_embedded: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
 
@@ -84,35 +103,113 @@ class Embedder:
         """A copy takes no threads or cached features along."""
         return Embedder, self._settings
 
+    @property
+    def device(self) -> torch.device:
+        """The first device that works."""
+        return torch.device(self._devices[0])
+
+    @property
+    def chunk_size(self) -> int:
+        """How many images to pass in one call, so that every device gets whole batches."""
+        images = _CHUNK_BATCHES * sum(usual_batch_size(torch.device(d)) for d in self._devices)
+        least, most = _CHUNK_RANGE
+        return min(most, max(least, images))
+
     def __call__(self, images: Tensor, members: Mapping[str, Member]) -> dict[str, Features]:
         """Each member's features of uint8 images, of shape (images, 3, side, side)."""
-        keys, features = fingerprints(images), {}
+        images = images.cpu()
+        keys = fingerprints(images)
+
+        def features_of(name: str, member: Member) -> Features:
+            if member not in self._caches:
+                self._caches[member] = FeatureCache(self._cache_room() // len(members))
+            return self._caches[member].features(images, keys, partial(self._embed, name, member))
+
         with self._lock:
-            for name, member in members.items():
-                if member not in self._caches:
-                    self._caches[member] = FeatureCache(self._cache_bytes // len(members))
-                embed = partial(self._embed, name, member)
-                features[name] = self._caches[member].features(images, keys, embed)
-        return features
+            return self.retrying(lambda: {n: features_of(n, m) for n, m in members.items()})
+
+    def resident(self, encoder: Encoder) -> Encoder:
+        """The encoder on the first device, to which it is uploaded only once."""
+        if self.device.type == "cpu":
+            return encoder
+        with self._lock:
+            if encoder not in self._residents:
+                self._residents[encoder] = resident_copy(encoder, self.device)
+            return self._residents[encoder]
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Do work on the first device. If that card fails, do it again on the next."""
+        while True:
+            device = self._devices[0]
+            try:
+                return work()
+            except (RuntimeError, MemberFailed) as error:
+                if not self._leaves_out(device, error.__cause__ or error):
+                    raise
 
     def has_overflowed(self, member: Member) -> bool:
         """Whether images that this member has seen may have to be embedded again."""
         return member not in self._caches or self._caches[member].has_overflowed
 
+    @cached_property
+    def _devices(self) -> list[str]:
+        return find_devices()
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(len(self._given_engines or self._devices))
+
+    def _cache_room(self) -> int:
+        if self.device.type != "cuda":
+            return self._cache_bytes
+        return min(self._cache_bytes, int(_GPU_CACHE_SHARE * free_gpu_memory(self.device)))
+
+    def _leaves_out(self, device: str, error: BaseException) -> bool:
+        """Go on without a device, if the error is its own and there is another."""
+        with self._lock:
+            if not (device.startswith("cuda") and is_gpu_error(error)) or self._devices == [device]:
+                return False
+            if device == self._devices[0]:
+                self._caches.clear()
+                self._residents.clear()
+            self._devices = [other for other in self._devices if other != device]
+            self._local_engines.pop(device, None)
+            leave_out_gpu(device, error)
+            return True
+
     def _embed(self, name: str, member: Member, images: Tensor) -> Features:
-        start = time.monotonic()
-        count = min(len(self._engines), -(-len(images) // _MIN_IMAGES_PER_DEVICE))
+        start, home = time.monotonic(), decoding_device(self.device)
+        with blamed_on(name):
+            features = Features.stack([p.to(home) for p in self._shares(name, member, images)])
+            # This waits for the device, and so also makes the seconds true.
+            is_finite = features.are_finite()
+        if not is_finite:
+            raise MemberFailed(name, "gave features that are not numbers.")
+        self.images_embedded[name] += len(images)
+        self.seconds[name] += time.monotonic() - start
+        return whiten(features, [send(matrix, home) for matrix in member.whitening])
+
+    def _shares(self, name: str, member: Member, images: Tensor) -> list[Features]:
+        """The features of each device's share of the images."""
+        devices = self._devices
+        if not all(weight.is_cpu for weight in islice(member.encoder.parameters(), 1)):
+            devices = devices[:1]  # An encoder adapted on a card serves one task, and stays there.
+        engines = self._given_engines or list(map(self._engine, devices))
+        count = min(len(engines), -(-len(images) // _MIN_IMAGES_PER_DEVICE))
         # The first share runs here: another thread would bring a second pool of compute threads.
         ours, *others = images.tensor_split(count)
         jobs = [
             self._threads.submit(engine, name, member, share)
-            for engine, share in zip(self._engines[1:], others, strict=False)
+            for engine, share in zip(engines[1:], others, strict=False)
         ]
-        with blamed_on(name):
-            first = self._engines[0](name, member, ours)
-            features = Features.stack([first, *(job.result() for job in jobs)])
-        if not features.are_finite():
-            raise MemberFailed(name, "gave features that are not numbers.")
-        self.images_embedded[name] += len(images)
-        self.seconds[name] += time.monotonic() - start
-        return whiten(features, member.whitening)
+        parts = [engines[0](name, member, ours)]
+        if not self._given_engines:
+            errors = zip(devices[1:], [job.exception() for job in jobs], strict=False)
+            if any(error and self._leaves_out(device, error) for device, error in errors):
+                return self._shares(name, member, images)
+        return parts + [job.result() for job in jobs]
+
+    def _engine(self, device: str) -> Engine:
+        if device not in self._local_engines:
+            self._local_engines[device] = local_engine(device, self.precision)
+        return self._local_engines[device]

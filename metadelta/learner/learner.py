@@ -10,8 +10,10 @@ from ..config import DecoderConfig, Precision
 from ..data.batches import Batch
 from ..data.pixels import to_uint8
 from ..decoders import build_decoder
+from ..encoders import Encoder
 from ..ensemble import Ensemble
 from ..features import Features
+from ..system.devices import decoding_device, send
 from ..training.adaptation import adapt
 from .embedder import Embedder, Engine, blamed_on
 from .member import Member
@@ -78,20 +80,31 @@ class Learner:
         return next(iter(self.members.values())).encoder.input_shape(image_side)
 
     def embed(self, images: Tensor) -> dict[str, Features]:
-        """Each member's features. Images are (count, 3, side, side), uint8 or in [0, 1]."""
-        return self.embedder(to_uint8(images), self.members)
+        """Each member's features. Images are (count, 3, side, side), uint8 or in [0, 1].
+
+        The features are on the CPU.
+        """
+        features = self.embedder(to_uint8(images), self.members)
+        return {name: part.to("cpu") for name, part in features.items()}
 
     def fit(self, images: Tensor, labels: Tensor) -> "Predictor":
         """Fit a support set, whose labels run from 0 to ways - 1."""
-        support = Batch(to_uint8(images), labels)
+        support = Batch(to_uint8(images).cpu(), labels.cpu())
         adapted = {n: self._adapted(n, support) for n, m in self.members.items() if m.adapts}
         return Predictor(self.with_members(adapted), support)
 
     def _adapted(self, name: str, support: Batch) -> Member:
-        member, where = self.members[name], (self.embedder.device, self.embedder.precision)
+        member, embedder = self.members[name], self.embedder
+
+        def adapted() -> Encoder:
+            encoder, where = (
+                embedder.resident(member.encoder),
+                (embedder.device, embedder.precision),
+            )
+            return adapt(encoder, member.config, support, member.views[0], *where)
+
         with blamed_on(name):
-            encoder = adapt(member.encoder, member.config, support, member.views[0], *where)
-        return replace(member, encoder=encoder)
+            return replace(member, encoder=embedder.retrying(adapted))
 
 
 class Predictor:
@@ -99,18 +112,28 @@ class Predictor:
 
     def __init__(self, learner: Learner, support: Batch) -> None:
         self._learner, self._decoder = learner, build_decoder(learner.decoder)
-        self._labels = support.labels.to(learner.embedder.device)
-        self._support = self._embed(support.images)
+        self._support = support
+        self._embed_support()
 
     def predict(self, images: Tensor, balanced: bool = False) -> np.ndarray:
         """Return probabilities of shape (images, ways).
 
         Set `balanced` only if these images are known to hold the same number of each class.
         """
-        query, ensemble = self._embed(images), self._learner.ensemble
-        answer = ensemble.predict(self._decoder, self._support, self._labels, query, balanced)
-        return answer.cpu().numpy()
+        embedder, ensemble = self._learner.embedder, self._learner.ensemble
+
+        def answer() -> Tensor:
+            query = self._embed(images)
+            if self._device != embedder.device:  # The card that held the support set has failed.
+                self._embed_support()
+            labels = send(self._support.labels, decoding_device(self._device))
+            return ensemble.predict(self._decoder, self._features, labels, query, balanced).cpu()
+
+        return embedder.retrying(answer).numpy()
+
+    def _embed_support(self) -> None:
+        self._features = self._embed(self._support.images)
+        self._device = self._learner.embedder.device
 
     def _embed(self, images: Tensor) -> dict[str, Features]:
-        device = self._learner.embedder.device
-        return {name: part.to(device) for name, part in self._learner.embed(images).items()}
+        return self._learner.embedder(to_uint8(images), self._learner.members)

@@ -1,20 +1,34 @@
 """What this machine can compute on, and how to use it well."""
 
+import copy
 import ctypes
 import platform
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import MetaDeltaError
 from .hardware import Precision, usable_cores
 
 T = TypeVar("T")
+M = TypeVar("M", bound=nn.Module)
+
+# Only torch's own CUDA allocator has an error class for it. These are the messages of the CPU's
+# allocator, oneDNN, the CUDA runtime and mps, cuBLAS and cuSOLVER, and cuDNN.
+_OUT_OF_MEMORY = re.compile(
+    r"can't allocate|a primitive$|out of memory|_ALLOC_FAILED|CUBLAS_STATUS_NOT_INITIALIZED"
+    r"|_ALLOCATION_FAILED|unable to find an engine|Unable to find a valid cuDNN algorithm"
+)
+_GPU_ERROR = re.compile(r"CUDA (driver )?error|CUDA out of memory|cuDNN error|cusolver error")
+
+# What is wrong with each GPU that this process has tried; empty for one that works.
+gpu_faults: dict[str, str] = {}
 
 
 def compute_threads(sharers: int = 1) -> int:
@@ -46,22 +60,93 @@ def reuse_freed_memory() -> None:
         mallopt(mmap_threshold, 32 * 2**20)
 
 
+def visible_gpus() -> list[str]:
+    """With a driver that is too old for torch, cards are counted although none can be used."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{index}" for index in range(count)]
+
+
 def find_devices(wanted: Sequence[str] = ()) -> list[str]:
-    """Check names such as "cpu", "cuda:1" or "1". No names means every GPU, or else the CPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    devices = []
-    for name in (name.strip().lower() for name in wanted):
-        device = {"cuda": "cuda:0"}.get(name, f"cuda:{name}" if name.isdigit() else name)
-        if device not in ("cpu", *gpus):
-            raise MetaDeltaError(
-                f"There is no device {name!r} here. Choose from {', '.join(['cpu', *gpus])}."
-            )
-        devices.append(device)
-    return list(dict.fromkeys(devices)) or gpus or ["cpu"]
+    """Check names such as "cpu", "cuda:1", "1" or "mps". None means every GPU, or else the CPU.
+
+    A GPU that cannot compute is left out. If that leaves none of those named, they are refused.
+    """
+    return list(_working_devices(wanted))
 
 
 def first_device(wanted: Sequence[str] = ()) -> str:
-    return find_devices(wanted)[0]
+    return next(_working_devices(wanted))
+
+
+def _working_devices(wanted: Sequence[str]) -> Iterator[str]:
+    """Cards are tried one at a time, since trying one takes some of its memory for good."""
+    names, found = list(dict.fromkeys(map(_known_device, wanted))) or visible_gpus(), False
+    for name in names:
+        if name.startswith("cuda") and name not in gpu_faults:
+            _try_gpu(name)
+        if not gpu_faults.get(name):
+            found = True
+            yield name
+    if wanted and not found:
+        faults = " ".join(gpu_faults[name] for name in names)
+        raise MetaDeltaError(f"{faults} Choose another device, such as cpu.")
+    if not found:
+        yield "cpu"
+
+
+def _known_device(name: str) -> str:
+    name = name.strip().lower()
+    device = {"cuda": "cuda:0"}.get(name, f"cuda:{name}" if name.isdigit() else name)
+    if device == "cpu":
+        return device
+    present = ["cpu", *visible_gpus(), *(["mps"] if torch.backends.mps.is_available() else [])]
+    if device in present:
+        return device
+    message = f"There is no device {name!r} here. Choose from {', '.join(present)}."
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        message += f" To use a GPU, update NVIDIA's driver for CUDA {torch.version.cuda}."
+    raise MetaDeltaError(message)
+
+
+def _try_gpu(name: str) -> None:
+    gpu_faults[name] = ""
+    try:
+        ones = torch.ones(8, 8, device=name)
+        (ones @ ones).sum().item()
+    except Exception as error:  # Starting CUDA raises several kinds.
+        leave_out_gpu(name, error)
+    else:
+        set_gpu_arithmetic()
+
+
+def leave_out_gpu(name: str, error: BaseException) -> None:
+    """Keep this process off a card from here on."""
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    gpu_faults[name] = f"The GPU {name} cannot be used: {cause}."
+    if "no kernel image" in cause:
+        gpu_faults[name] += " Install a build of torch that supports this card."
+    warnings.warn(gpu_faults[name], stacklevel=2)
+
+
+def is_gpu_error(error: BaseException) -> bool:
+    """Whether CUDA reported it, so that the same work may succeed on another card."""
+    return bool(_GPU_ERROR.search(str(error)))
+
+
+def set_gpu_arithmetic() -> None:
+    """Make float32 convolutions exact, in place of TF32, and the same from run to run."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+
+
+def decoding_device(device: torch.device | str) -> torch.device:
+    """Where a device's features are kept and decoded. mps lacks float64, and shares memory."""
+    device = torch.device(device)
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+def free_gpu_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0]
 
 
 @contextmanager
@@ -78,6 +163,8 @@ def number_type(device: torch.device, precision: Precision) -> torch.dtype:
         return getattr(torch, precision)
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "mps":
+        return torch.float32
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return torch.bfloat16 if native and native() else torch.float32
 
@@ -87,11 +174,32 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
     return torch.autocast(device.type, dtype if enabled else None, enabled=enabled)
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to a device. From pinned memory, that does not wait for the work queued on a card."""
+    if device.type == "cuda" and tensor.is_cpu:
+        # Pinning keeps the strides, so it refuses an expanded tensor.
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def upload(images: Tensor, device: torch.device) -> Tensor:
     """Images travel as uint8, a quarter of their size as floats."""
-    if device.type == "cuda" and images.is_cpu:
-        images = images.pin_memory().to(device, non_blocking=True)
-    return channels_last(images)
+    return channels_last(send(images, device))
+
+
+def download(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Copy tensors of one type to the CPU, and wait for their device only once."""
+    if all(tensor.is_cpu for tensor in tensors):
+        return list(tensors)
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    # A view is pickled with the whole of its storage.
+    return [part.view(tensor.shape).clone() for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def resident_copy(module: M, device: torch.device) -> M:
+    """A copy on the device, from which more can be made without an upload. A CPU needs none."""
+    return module if device.type == "cpu" else copy.deepcopy(module).to(device)
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -121,6 +229,5 @@ class ShrinkingBatch:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch's allocator and oneDNN raise plain RuntimeErrors."""
     kinds = (torch.cuda.OutOfMemoryError, MemoryError)
-    return isinstance(error, kinds) or bool(re.search("can't allocate|a primitive$", str(error)))
+    return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))

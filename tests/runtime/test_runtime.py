@@ -49,7 +49,9 @@ def test_loading_ends_when_nothing_new_comes():
     ("gpus", "expected"), [(0, ["cpu"] * 4), (3, ["cuda:0", "cuda:1", "cuda:2", "cuda:0"])]
 )
 def test_workers_are_dealt_round_robin_and_take_turns(monkeypatch, gpus, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    names = [f"cuda:{index}" for index in range(gpus)]
+    monkeypatch.setattr("metadelta.system.devices.visible_gpus", lambda: names)
+    monkeypatch.setattr("metadelta.system.devices.gpu_faults", dict.fromkeys(names, ""))
     cluster, busy, most = LocalCluster(), Counter(), Counter()
 
     def start(place, sharers):

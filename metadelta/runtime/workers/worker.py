@@ -78,7 +78,7 @@ class Worker:
         engine = local_engine(device, precision)
         self.embed_as = lambda name, images, views: engine(
             name, replace(members[name], views=views), images
-        )
+        ).to("cpu")
 
     def state(self) -> dict[str, Tensor]:
         return {key: value.cpu() for key, value in self._encoder.trained_part.state_dict().items()}
