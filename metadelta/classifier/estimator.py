@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 from ..budget.timer import Timer
 from ..data.io.chunks import vector_length
 from ..errors import MetaDeltaError
-from .adding import with_examples
+from ..features import Features
 from .corrections import read_additions
+from .editing import renamed, with_examples, without
 from .examples import Progress
 from .fitting import Fitting
-from .inputs import as_pictures, labelled, like_classes
+from .inputs import as_labels, as_pictures, labelled, like_classes
 from .matrices import Columns, checked_examples, checked_rows, is_matrix
-from .model import Answers, Model
+from .model import Answers, Model, Neighbour
 from .review import Review, review
 from .settings import FitSettings, load_fit_config, stated_time_budget
 from .storage import load_model, save_model
+from .suggesting import suggest
 
 MAX_EXAMPLES = 50_000  # Labelled and unlabelled together.
 
@@ -44,6 +46,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         image_size: The side at which the encoders see images. By default, each encoder's best.
         adapt: Train the encoders on the examples: "histogram", "prototypical", "contrastive", or
             "classes" for weight transfer.
+        device: Where the encoders run, such as "cpu" or "cuda:1". By default, on the config's
+            devices, or else on every GPU. It is not saved with the model.
 
     The examples are the support set of an inductive decoder:
 
@@ -61,6 +65,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         learner: str | Path | None = None,
         image_size: int | None = None,
         adapt: str | None = None,
+        device: str | None = None,
     ) -> None:
         self.preset = preset
         self.time_budget = time_budget
@@ -68,6 +73,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.learner = learner
         self.image_size = image_size
         self.adapt = adapt
+        self.device = device
 
     def fit(
         self,
@@ -95,8 +101,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         extra = [] if unlabelled is None else as_pictures(unlabelled)
         _require_room(len(pictures) + len(extra))
         settings = self._settings(bool(vector_length(pictures[0])), has_unlabelled=bool(extra))
-        model = Fitting(settings, pictures, values, extra, timer).run(progress)
-        self.model_ = replace(model, columns=tuple(getattr(columns, "feature_names_in_", ())))
+        model = Fitting(settings.on(self.device), pictures, values, extra, timer).run(progress)
+        names = tuple(getattr(columns, "feature_names_in_", ()))
+        self.model_ = replace(model, devices=settings.config.devices, columns=names)
         return self
 
     def add(
@@ -119,6 +126,31 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             )
         _require_room(len(model.examples) + len(pictures))
         self.model_ = with_examples(model, pictures, values, progress)
+        return self
+
+    def rename(self, names: Mapping[Any, Any]) -> "FewShotClassifier":
+        """Give classes new names, as {old: new}. A name that exists already merges the two.
+
+        >>> model = FewShotClassifier().fit([[0], [1], [9]], ["cat", "kitten", "dog"])
+        >>> model.rename({"kitten": "cat"}).classes_.tolist()
+        ['cat', 'dog']
+        """
+        self.model_ = renamed(self._model(), names)
+        return self
+
+    def remove(self, classes: Any = (), images: Any = ()) -> "FewShotClassifier":
+        """Forget whole classes, or single examples. The other examples' images are not needed.
+
+        An example is given by its path, which need not exist any more, by its name in `review`,
+        or as the image itself. A class goes with its last example.
+
+        >>> model = FewShotClassifier().fit([[0], [1], [5], [9]], list("aabc"))
+        >>> model.remove(classes=["b"], images=["image 0"]).classes_.tolist()
+        ['a', 'c']
+        """
+        is_name = isinstance(images, str | os.PathLike) and not Path(images).is_dir()
+        pictures = as_pictures([images] if is_name else self._checked(images))
+        self.model_ = without(self._model(), as_labels(classes).tolist(), pictures)
         return self
 
     @property
@@ -158,6 +190,36 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Return how much each image is like the examples. Low values mean none of the classes."""
         return np.concatenate([part.familiarity for part in self.answers(images)])
 
+    def embed(self, images: Any, *, progress: Progress = lambda _: None) -> Features:
+        """Embed images once, for many calls of `suggest`, `nearest` or the `predict` methods.
+
+        They all take the result, or rows of it such as `features[[0, 3]]`, in place of images.
+        It stays valid while `model_.learner` is the same object, which `add` changes only in
+        lifelong learning, and `remove` only for vectors.
+        """
+        if isinstance(images, Features):
+            return images
+        return self._model().embed_all(as_pictures(self._checked(images)), progress)
+
+    def nearest(self, images: Any, k: int = 4) -> list[list[Neighbour]]:
+        """Return each image's `k` most similar examples, the most similar first.
+
+        >>> model = FewShotClassifier().fit([[0], [1], [9]], list("aab"))
+        >>> [(example.image, example.label) for example in model.nearest([[8]], k=2)[0]]
+        [('image 2', 'b'), ('image 1', 'a')]
+        """
+        return self._model().nearest(self.embed(images), _positive("k", k))
+
+    def suggest(self, images: Any, n: int = 20) -> list[int]:
+        """Return the positions of up to `n` images to label next, the most useful first.
+
+        The model's own examples are never among them.
+
+        >>> FewShotClassifier().fit([[0], [9]], list("ab")).suggest([[0], [5], [9]], n=2)
+        [1]
+        """
+        return suggest(self._model(), self.embed(images), _positive("n", n))
+
     def review(self) -> Review:
         """Each class's leave-one-out accuracy, and the examples that look mislabelled or copied."""
         return review(self._model())
@@ -167,9 +229,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         save_model(self._model(), self.get_params(), Path(path))
 
     @classmethod
-    def load(cls, path: str | Path, trusted: Collection[str] = ()) -> "FewShotClassifier":
+    def load(
+        cls, path: str | Path, trusted: Collection[str] = (), device: str | None = None
+    ) -> "FewShotClassifier":
         """Read a saved model. Code that it names as `module:name` must be listed in `trusted`."""
-        model, parameters = load_model(Path(path), trusted)
+        model, parameters = load_model(Path(path), trusted, device)
         loaded = cls(**parameters)
         loaded.model_ = model
         return loaded
@@ -180,6 +244,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def answers(self, images: Any, progress: Progress = lambda _: None) -> Iterator[Answers]:
         """Stream probabilities and `unknown` scores, a chunk of images at a time."""
+        if isinstance(images, Features):
+            return iter([self._model().answer_embedded(images)])
         return self._model().answer_all(as_pictures(self._checked(images)), progress)
 
     def _checked(self, images: Any) -> Any:
@@ -195,6 +261,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             preset = "vectors"
         config = load_fit_config(preset, file, bool(learner), has_unlabelled)
         return FitSettings(config, learner, self.image_size, self.adapt)
+
+
+def _positive(name: str, count: int) -> int:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise MetaDeltaError(f"{name} must be a whole number from 1 up, not {count!r}.")
+    return int(count)
 
 
 def _require_room(count: int) -> None:

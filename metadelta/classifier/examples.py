@@ -73,7 +73,8 @@ def keys_of(pixels: Tensor) -> list[str]:
 
 
 def embed(learner: Learner, pixels: Tensor) -> Features:
-    return learner.ensemble.fuse(learner.embed(pixels))
+    """The fused features, on the CPU, where the head computes."""
+    return learner.ensemble.fuse(learner.embed(pixels)).to("cpu")
 
 
 def embed_examples(

@@ -26,7 +26,7 @@ from .encoding import as_trained, new_learner, reading_shape
 from .examples import UNLABELLED, Examples, Progress, embed_examples
 from .head import Head, calibrated, fit_head
 from .held_out import held_out_scores
-from .inputs import name_of
+from .inputs import names_of
 from .lifelong import trained_on_base
 from .model import Model
 from .settings import FitSettings, is_ready
@@ -59,7 +59,7 @@ class Fitting:
         learner = self._base_trained(self._trained(first), self._targets >= 0)
         training_seconds = time.monotonic() - start
         targets = torch.cat([self._targets, torch.full([len(self.unlabelled)], UNLABELLED)])
-        names = [name_of(picture, number) for number, picture in enumerate(self._everything)]
+        names = names_of(self._everything)
         chunks = read_all(self._everything, learner.input_shape(self._shape[-1]))
         examples = embed_examples(learner, chunks, targets, names, progress)
         if untrained := self._before_training(learner, first):

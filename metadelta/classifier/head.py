@@ -28,7 +28,12 @@ class Head:
         return self.decoder.scores(features)
 
     def probabilities(self, scores: Tensor) -> Tensor:
+        """Calibrated, of shape (images, classes)."""
         return (self.calibration.inverse_temperature * scores.double()).softmax(1)
+
+    def familiarity(self, features: Features, scores: Tensor) -> Tensor:
+        """Of shape (images,). Below `calibration.unknown_below`, an image is of no class."""
+        return scores.amax(1)
 
 
 def fit_head(examples: Examples, learner: Learner, timer: Timer | None = None) -> Head:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +49,7 @@ def labelled(
             raise MetaDeltaError("Give a label for each image, or a folder of class folders.")
         examples = read_source(Path(images), allow_vectors=True, split=split).examples
         images, labels = [picture for picture, _ in examples], [label for _, label in examples]
-    values = _as_labels(labels)
+    values = as_labels(labels)
     if len(values) > 1 and _is_channels_first(images):  # The labels show that these are grey.
         images = list(images)
     pictures = as_pictures(images)
@@ -92,8 +93,14 @@ def like_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.array([own.get(label, label) for label in labels.tolist()])
 
 
-def name_of(picture: Picture, number: int) -> str:
-    return str(picture.absolute()) if isinstance(picture, Path) else f"image {number}"
+def names_of(pictures: Sequence[Picture], taken: Sequence[str] = ()) -> list[str]:
+    """Absolute paths. An image that is no file is "image N", with a number that is not taken."""
+    numbers = (int(found[1]) for name in taken if (found := re.fullmatch(r"image (\d+)", name)))
+    first = max(len(taken), max(numbers, default=-1) + 1)
+    return [
+        str(picture.absolute()) if isinstance(picture, Path) else f"image {number}"
+        for number, picture in enumerate(pictures, first)
+    ]
 
 
 def _frame_rows(frame: Any) -> np.ndarray:
@@ -157,7 +164,8 @@ def _contents(file: Any, index: int) -> bytes:
     return bytes(file.read())
 
 
-def _as_labels(labels: Any) -> np.ndarray:
+def as_labels(labels: Any) -> np.ndarray:
+    """One label or several, as an array of text or of numbers."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         labels = [labels]
     if getattr(labels, "shape", ())[1:] == (1,):  # This is a table or matrix of one column.

@@ -1,7 +1,7 @@
 """The settings of one fit. Each that the user gives takes effect, or is refused."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..config import Config, DecoderConfig, WorkerConfig, load_config, stated_settings
@@ -9,6 +9,7 @@ from ..config.loading import written_settings
 from ..config.plugins import is_plugin, resolve
 from ..decoders import build_inductive_decoder
 from ..errors import MetaDeltaError
+from ..system.devices import find_devices
 from ..training.objectives import OBJECTIVES
 
 _ENCODER_SETTINGS = {"workers", "max_workers", "challengers"}  # A given learner replaces these.
@@ -31,6 +32,12 @@ class FitSettings:
             )
         if self.adapt:
             resolve("objective", self.adapt, OBJECTIVES)
+
+    def on(self, device: str | None) -> "FitSettings":
+        """These settings with a device, if one is given, in place of the config's."""
+        if not device:
+            return self
+        return replace(self, config=replace(self.config, devices=tuple(find_devices([device]))))
 
 
 def stated_time_budget(file: Path | None) -> float | None:

@@ -60,6 +60,7 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
     }
     learner, states = describe_learner(model.learner.with_members(members))
     paths = {k: relative(str(Path(v).resolve())) for k in _PATH_PARAMETERS if (v := parameters[k])}
+    parameters = {k: v for k, v in parameters.items() if k != "device"}  # Chosen at each load.
     names = zip(examples.names, examples.labels.tolist(), strict=True)
     manifest = _Manifest(
         FORMAT_VERSION,
@@ -89,13 +90,15 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
     save_weights(grouped(groups), path, metadata={_KEY: json.dumps(plain(manifest))})
 
 
-def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, Any]]:
+def load_model(
+    path: Path, trusted: Collection[str], device: str | None = None
+) -> tuple[Model, dict[str, Any]]:
     """Return the model, and the parameters of the estimator that fitted it."""
     manifest, tensors = _read(path)
     require_trusted(manifest.parameters.get("adapt"), path, trusted)
     learner = restore_learner(
         manifest.learner, lambda name: group(tensors, f"member.{name}"), path, trusted
-    ).on(*_usable(manifest.devices, manifest.precision), cache_megabytes=0)
+    ).on(*_usable(manifest.devices, manifest.precision, device), cache_megabytes=0)
     folder = path.resolve().parent
 
     def absolute(name: str) -> str:
@@ -127,7 +130,7 @@ def load_model(path: Path, trusted: Collection[str]) -> tuple[Model, dict[str, A
         manifest.devices,
         manifest.columns,
     )
-    return model, parameters
+    return model, parameters | {"device": device}
 
 
 def _read(path: Path) -> tuple[_Manifest, dict[str, Tensor]]:
@@ -164,12 +167,19 @@ def _blocks(tensors: dict[str, Tensor], name: str) -> tuple[Tensor, ...]:
     return tuple(tensors[f"{name}/{i}"] for i in range(len(group(tensors, name))))
 
 
-def _usable(devices: tuple[str, ...], precision: Precision) -> tuple[list[str], Precision]:
-    """Devices that this machine lacks give way to its own, and so does their 16-bit type."""
+def _usable(
+    saved: tuple[str, ...], precision: Precision, chosen: str | None
+) -> tuple[list[str], Precision]:
+    """The chosen device, or else the saved ones if this machine has them, or else its own.
+
+    A saved 16-bit type holds only for the saved devices.
+    """
     try:
-        return find_devices(devices), precision
+        own = find_devices(saved)
     except MetaDeltaError:
-        return find_devices(), precision if precision == "float32" else "auto"
+        own = None
+    devices = find_devices([chosen]) if chosen else own or find_devices()
+    return devices, precision if devices == own or precision == "float32" else "auto"
 
 
 def _relative_to(folder: Path) -> Callable[[str], str]:

@@ -38,3 +38,7 @@ Trust = Annotated[
     list[str] | None,
     Option(help="Allow the model to run this encoder or decoder of yours.", metavar="MODULE:NAME"),
 ]
+Device = Annotated[
+    str | None,
+    Option(help="cpu, cuda or cuda:N.", metavar="NAME", show_default="every GPU, or else the CPU"),
+]

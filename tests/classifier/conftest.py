@@ -7,3 +7,11 @@ def fit_config_file(tiny_config, tmp_path_factory):
     path = tmp_path_factory.mktemp("fit") / "config.yaml"
     tiny_config.save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def strokes_config(tmp_path_factory):
+    """One encoder with no weights, which embeds a digit at almost no cost."""
+    path = tmp_path_factory.mktemp("strokes") / "config.yaml"
+    path.write_text("workers: {s: {encoder: strokes}}")
+    return path

@@ -112,3 +112,14 @@ def test_precision_and_devices_are_kept_where_they_can_be(
         loaded_precision,
     )
     assert loaded.predict(NEW[::20]).tolist() == [0, 1]
+
+
+def test_a_device_is_checked_and_is_not_saved(tmp_path):
+    with pytest.raises(MetaDeltaError, match="no device 'cuda:99'"):
+        FewShotClassifier(device="cuda:99").fit(NEW[::20], [0, 1])
+    FewShotClassifier(device="cpu").fit(NEW[::20], [0, 1]).save(tmp_path / "model")
+    loaded = FewShotClassifier.load(tmp_path / "model")
+    assert (loaded.device, loaded.model_.devices) == (None, ())
+    assert FewShotClassifier.load(tmp_path / "model", device="cpu").device == "cpu"
+    with pytest.raises(MetaDeltaError, match="no device 'cuda:99'"):
+        FewShotClassifier.load(tmp_path / "model", device="cuda:99")

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import jinja2
 
-from ...data.io.chunks import read_all
 from ...data.io.images import upright_rgb
 from ...errors import MetaDeltaError
 from ...system.files import atomic
-from ..examples import embed
 from ..model import Model
 from .predictions import Prediction
 
@@ -23,13 +21,11 @@ def write_gallery(model: Model, predictions: Iterable[Prediction], path: Path) -
     """Write one self-contained HTML file. The caller holds its lock."""
     readable = (prediction for prediction in predictions if prediction.readable)
     doubtful = heapq.nsmallest(_SHOWN, readable, key=lambda p: p.confidence or 0)
-    examples, neighbours = model.labelled, []
-    for pixels in read_all([p.file for p in doubtful], model.input_shape):
-        likeness = model.likeness(embed(model.learner, pixels))
-        for rows in likeness.topk(min(_NEIGHBOURS, len(examples))).indices.tolist():
-            neighbours.append(
-                [(Path(examples.names[r]), model.classes[examples.labels[r]]) for r in rows]
-            )
+    features = model.embed_all([prediction.file for prediction in doubtful], lambda _: None)
+    neighbours = [
+        [(Path(example.image), example.label) for example in examples]
+        for examples in model.nearest(features, _NEIGHBOURS)
+    ]
     source = Path(__file__).with_name("gallery.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True)
     page = template.render(rows=list(zip(doubtful, neighbours, strict=True)), thumbnail=_thumbnail)
