@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from metadelta.data.io import chunks, images, parallel
+from metadelta.data.io import array_chunks, chunks, images, parallel
 from metadelta.data.io.images import read_image, read_thumbnail, upright_rgb
 from metadelta.errors import MetaDeltaError
 
@@ -209,7 +209,7 @@ def test_the_next_chunk_is_decoded_while_the_caller_works(monkeypatch):
         decoded.release()
         return read_image(picture, size)
 
-    monkeypatch.setattr(chunks, "read_image", counted)
+    monkeypatch.setattr(array_chunks, "read_image", counted)
     reading = chunks.read_chunks([FORMS["grey"], b"broken"] * 2 * chunks.CHUNK, (3, 8, 8))
     assert list(next(reading).problems) == list(range(1, chunks.CHUNK, 2))
     assert all(decoded.acquire(timeout=30) for _ in range(2 * chunks.CHUNK))

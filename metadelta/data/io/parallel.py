@@ -18,7 +18,10 @@ R = TypeVar("R")
 
 
 def decode_each(
-    decode: Callable[[T], R], items: Iterable[T], is_slow: Callable[[T], bool] = lambda _: True
+    decode: Callable[[T], R],
+    items: Iterable[T],
+    is_slow: Callable[[T], bool] = lambda _: True,
+    ahead: int = CHUNK,
 ) -> Iterator[tuple[T, R | MetaDeltaError]]:
     """Yield each item with its result or error, in order, while threads decode the next chunk.
 
@@ -37,7 +40,7 @@ def decode_each(
         for item in items:
             job = partial(attempt, item)
             pending.append(threads.submit(job).result if is_slow(item) else job)
-            if len(pending) > CHUNK:
+            if len(pending) > ahead:
                 yield pending.popleft()()
         while pending:
             yield pending.popleft()()
