@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 _LINE_SECONDS = 15
 
 
@@ -16,6 +13,9 @@ _LINE_SECONDS = 15
 def counting(activity: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on a terminal, and elsewhere a plain line now and then."""
     if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         # Rich moves printed lines above the bar, which must not take them out of a pipe.
         console, shared = Console(stderr=True), sys.stdout.isatty()
