@@ -14,11 +14,12 @@ from .schema import AtLeast, Count, Positive, plain
 
 Amount = Annotated[float, AtLeast(0)]
 Weight = Annotated[float, AtLeast(1e-6)]
-ProtocolName = str  # A key of `data.protocols.PROTOCOLS`, which refuses any other.
+ProtocolName = str  # A name that `data.protocols.PROTOCOLS` knows. It refuses any other.
 Schedule = Literal["constant", "one_cycle", "steps"]
 EnsembleName = Literal["fusion", "weighted_fusion", "best", "vote", "stacker"]
 
 WORKER_GROUPS = ("workers", "challengers")
+INDUCTIVE_DECODERS = ("prototypes", "simpleshot", "linear_head", "ridge", "gaussian_ridge")
 # These encoders start from random weights, unless a worker gives `weights`.
 NETWORKS_WITHOUT_WEIGHTS = (
     "conv4",
@@ -158,6 +159,12 @@ class DecoderConfig:
 
     name: str = "self_training"
     options: dict[str, Any] = field(default_factory=dict)
+    inductive: bool = False  # Use the decoder's form that answers each query on its own.
+
+    @property
+    def setting(self) -> Literal["inductive", "transductive"]:
+        """A decoder that is shown all the queries is transductive, unless it is known not to be."""
+        return "inductive" if self.inductive or self.name in INDUCTIVE_DECODERS else "transductive"
 
 
 @dataclass(frozen=True)

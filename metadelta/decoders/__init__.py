@@ -5,32 +5,61 @@ are known to hold the same number of each class.
 
 An inductive decoder answers each query on its own, and a transductive one uses all of them
 together. A new decoder goes in `DECODERS`, with its inductive form, if any, in `_INDUCTIVE_FORMS`.
+If the function itself is inductive, its name also goes in `config.settings.INDUCTIVE_DECODERS`.
 """
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_type_hints
+
+from torch import Tensor
 
 from ..config import DecoderConfig
 from ..config.plugins import resolve
 from ..config.schema import parse
+from ..config.settings import INDUCTIVE_DECODERS
 from ..errors import MetaDeltaError
+from ..features import Features
 from .gaussian import GaussianRidge, gaussian_ridge
 from .inductive import Decoder, FunctionDecoder, InductiveDecoder
 from .kernel import Ridge, SelfTraining, ridge, self_training
+from .linear_head import linear_head
 from .prototypes import Prototypes, mct, prototypes
+from .pt_map import pt_map
+from .simpleshot import simpleshot
+from .tim import tim
 from .transport import optimal_transport
 
-__all__ = ["DECODERS", "Decoder", "InductiveDecoder", "build_decoder", "build_inductive_decoder"]
+__all__ = [
+    "DECODERS",
+    "Decoder",
+    "InductiveDecoder",
+    "as_function",
+    "build_decoder",
+    "build_inductive_decoder",
+]
 
 DECODERS = {
     decoder.__name__: decoder
-    for decoder in (prototypes, mct, optimal_transport, ridge, gaussian_ridge, self_training)
+    for decoder in (
+        prototypes,
+        mct,
+        optimal_transport,
+        ridge,
+        gaussian_ridge,
+        self_training,
+        simpleshot,
+        linear_head,
+        tim,
+        pt_map,
+    )
 }
 
 _INDUCTIVE_FORMS: dict[str, Callable[..., InductiveDecoder]] = {
     "prototypes": Prototypes,
+    "simpleshot": Prototypes,
     "ridge": Ridge,
     "gaussian_ridge": GaussianRidge,
     "self_training": SelfTraining.of,
@@ -39,8 +68,25 @@ _INDUCTIVE_FORMS: dict[str, Callable[..., InductiveDecoder]] = {
 
 def build_decoder(config: DecoderConfig) -> Decoder:
     """The function (support, labels, query, balanced) to probabilities of shape (queries, ways)."""
-    function = resolve("decoder", config.name, DECODERS)
-    return partial(function, **_options(function, config))
+    if not config.inductive or config.name in INDUCTIVE_DECODERS:
+        function = resolve("decoder", config.name, DECODERS)
+        return partial(function, **_options(function, config))
+    decoder = build_inductive_decoder(config)
+    if idle := sorted(set(config.options) & set(decoder.unlabelled_options)):
+        raise MetaDeltaError(
+            f"The option {idle[0]} of the decoder {config.name} has no effect on its inductive "
+            "form. Give a config whose decoder lacks it."
+        )
+    return as_function(decoder)
+
+
+def as_function(decoder: InductiveDecoder) -> Decoder:
+    """A decoder function that fits on each support set, and answers each query on its own."""
+
+    def decode(support: Features, labels: Tensor, query: Features, balanced: bool) -> Tensor:
+        return decoder.fit(support, labels).probabilities(query)
+
+    return decode
 
 
 def build_inductive_decoder(config: DecoderConfig) -> InductiveDecoder:
@@ -53,14 +99,15 @@ def build_inductive_decoder(config: DecoderConfig) -> InductiveDecoder:
     >>> fitted.probabilities(support).argmax(1).tolist()
     [1, 0]
     """
-    if config.name not in DECODERS:
-        return FunctionDecoder(name=config.name, function=build_decoder(config))
-    if config.name not in _INDUCTIVE_FORMS:
+    if config.name in _INDUCTIVE_FORMS:
+        return _INDUCTIVE_FORMS[config.name](**_options(DECODERS[config.name], config))
+    if config.name in DECODERS and config.name not in INDUCTIVE_DECODERS:
         raise MetaDeltaError(
             f"The decoder {config.name} is transductive, and has no form that answers each image "
             f"on its own. Use a config with {', '.join(_INDUCTIVE_FORMS)} or your own module:name."
         )
-    return _INDUCTIVE_FORMS[config.name](**_options(DECODERS[config.name], config))
+    function = build_decoder(replace(config, inductive=False))
+    return FunctionDecoder(name=config.name, function=function)
 
 
 def _options(function: Callable[..., Any], config: DecoderConfig) -> dict[str, Any]:
