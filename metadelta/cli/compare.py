@@ -18,12 +18,13 @@ def compare(
     style: Annotated[Style, Option("--format", case_sensitive=False)] = Style.table,
 ) -> None:
     """Put runs side by side: paired differences from the first, and how the configs differ."""
-    from ..harness.scoring.comparison import read_runs, score_table
+    from ..harness.scoring.comparison import read_runs, score_table, with_conditions
     from .run_settings import run_settings, settings_table
     from .tables import print_table
 
     contenders = read_runs(runs, run_settings)
-    scores, (header, *differences) = score_table(contenders), settings_table(contenders)
+    scores = with_conditions(score_table(contenders), contenders)
+    header, *differences = settings_table(contenders)
     if style is Style.csv:  # A CSV is one table, so the settings become further columns.
         for key, *values in differences:
             by_run = dict(zip(header[1:], values, strict=True))

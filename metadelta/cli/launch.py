@@ -7,14 +7,16 @@ the submission, and those that could not take effect are refused.
 import re
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..config import Config, load_config
+from ..config import Config, DecoderConfig, load_config
 from ..config.checks import check_used_in_runs, mapping_at
 from ..config.loading import written_settings
-from ..config.plugins import plugin_sources
-from ..config.schema import plain
+from ..config.plugins import is_plugin, plugin_sources
+from ..config.schema import parse, plain
+from ..data.protocols import variant
 from ..errors import MetaDeltaError
 from ..harness.ingestion.job import Ingestion
 from ..packaging.zips import OWN_SUBMISSION, PACKAGE
@@ -38,33 +40,46 @@ def ingestion_request(
     learner: Path | None,
     ray: str | None,
     resume: bool,
+    inductive: bool,
+    changes: dict[str, int | None],
     **flags: Any,
 ) -> Ingestion:
-    """`flags` are settings of the config. Those that are None were not given."""
+    """`flags` are the config's settings and `changes` the protocol's. None is not given."""
     if ray == "":
         raise MetaDeltaError("--ray needs an address. Give one, or leave it out.")
-    config = load_config(preset, file, **flags)
+    config = load_config(preset, file, decoder={"inductive": True} if inductive else None, **flags)
+    config = replace(config, protocol=variant(config.protocol, **changes))
     flags = {key: value for key, value in flags.items() if value is not None}
     written = written_settings(file)
     check_used_in_runs(config, written, str(file))
     submission = submission or OWN_SUBMISSION
     is_ours = submission.resolve() == OWN_SUBMISSION.resolve()
     if not is_ours:
-        given = {"--preset": preset, "--config": file, "--learner": learner, "--ray": ray}
+        given = {
+            "--preset": preset,
+            "--config": file,
+            "--learner": learner,
+            "--ray": ray,
+            "--inductive": inductive,
+        }
         _check_submission(submission, {flag for flag in given if given[flag]}, written, flags)
 
     options: dict[str, Any] = {"ray": ray} if ray else {}
     dependencies = {"copy of MetaDelta": PACKAGE} if is_ours else {}
+    decoder = config.decoder
+    if learner:
+        folder = dependencies["learner"] = saved_learner(learner)
+        options["learner"] = str(folder)
+        written = _asked_of_learner(file, written) | flags
+        _check_learner(folder, config, written, preset)
+        stated = written.get("decoder", {}) | ({"inductive": True} if inductive else {})
+        decoder, options["keep_decoder"] = _decoder_for_learner(folder, config, stated)
+        config = config if options["keep_decoder"] else replace(config, decoder=decoder)
     # Somebody else's submission gets no config, and no budget, that was not asked for.
     has_config = bool(is_ours or preset or file)
     if has_config:
         options["config"] = plain(config)
         dependencies |= _config_dependencies(config)
-    if learner:
-        folder = dependencies["learner"] = saved_learner(learner)
-        options["learner"] = str(folder)
-        written = _asked_of_learner(file, written) | flags
-        options["keep_decoder"] = _check_learner(folder, config, written, preset)
     fixed = {
         f"setting of {key}": value
         for key, value in options.get("config", {}).items()
@@ -81,6 +96,8 @@ def ingestion_request(
         deadline=process_start_time() + config.time_budget if has_budget else None,
         resume=resume,
         options=options,
+        decoder=decoder.name if is_ours else None,
+        setting=decoder.setting if is_ours else Ingestion.setting,
         fixed_settings=fixed | {"choice of decoder": options.get("keep_decoder")},
         dependencies=dependencies,
     )
@@ -103,6 +120,11 @@ def _check_submission(
     """Refuse the flags in `given` and the settings that would not reach this submission."""
     if "--ray" in given:
         raise MetaDeltaError("--ray runs MetaDelta's own workers, so it cannot run a submission.")
+    if "--inductive" in given:
+        raise MetaDeltaError(
+            f"--inductive chooses MetaDelta's own decoder, and cannot bind {submission}. "
+            "Leave it out."
+        )
     config_flags = {_FLAGS[key] for key in flags.keys() - _HARNESS_SETTINGS}
     if config_flags and not given & {"--preset", "--config"}:
         raise MetaDeltaError(
@@ -147,11 +169,8 @@ def _asked_of_learner(file: Path | None, written: dict[str, Any]) -> dict[str, A
 
 def _check_learner(
     folder: Path, config: Config, written: dict[str, Any], preset: str | None
-) -> bool:
-    """Refuse settings that differ from those that the learner was trained with.
-
-    Return whether the learner keeps its own decoder.
-    """
+) -> None:
+    """Refuse settings that differ from those that the learner was trained with."""
     manifest, saved_config = read_json(folder / "learner.json"), folder / "config.yaml"
     trained = read_yaml(saved_config) if saved_config.is_file() else {}
     members = {n: mapping_at(m, "config") for n, m in mapping_at(manifest, "members").items()}
@@ -174,8 +193,26 @@ def _check_learner(
             f"{_FLAGS.get(key, key)} has no effect on the learner {folder}, which was trained "
             "otherwise. Remove it, or leave out --learner to train anew."
         )
+
+
+def _decoder_for_learner(
+    folder: Path, config: Config, stated: dict[str, Any]
+) -> tuple[DecoderConfig, bool]:
+    """The decoder that will answer, and whether it is the learner's own, unchanged."""
+    manifest = folder / "learner.json"
+    own = parse(DecoderConfig, mapping_at(read_json(manifest), "decoder"), str(manifest))
     # The learner's own decoder, named without options, is named only so that it is trusted.
-    return written.get("decoder", {}) in ({}, {"name": mapping_at(manifest, "decoder").get("name")})
+    if "options" in stated or stated.get("name", own.name) != own.name:
+        return config.decoder, False
+    if "inductive" not in stated:
+        return own, True
+    # Whatever goes into the config is trusted, so only the user may put a plug-in there.
+    if is_plugin(own.name) and own.name not in config.plugins:
+        raise MetaDeltaError(
+            f"The learner {folder} needs the code {own.name!r}. "
+            "If you trust it, give a --config that names it."
+        )
+    return replace(own, inductive=stated["inductive"]), False
 
 
 def _differences(written: dict[str, Any], asked: Any, trained: Any) -> Iterator[str]:

@@ -31,6 +31,10 @@ def ingestion() -> None:
         help="a folder or zip (default: MetaDelta)",
     )
     add("--image_size", type=int, help="default: the protocol's")
+    add("--ways", type=int, help="classes in a test task (default: the protocol's)")
+    add("--shots", type=int, help="labelled images a class (default: the protocol's)")
+    add("--queries", type=int, help="test images a class (default: the protocol's)")
+    _add_switch(parser, "inductive", False, "have MetaDelta answer each query on its own")
     add("--max_time", type=float, default=1000, help="seconds for one test task")
     add("--time_budget", type=float, help="seconds for this whole program")
     add("--preset", help="a preset of MetaDelta")
@@ -51,6 +55,8 @@ def ingestion() -> None:
         learner=flags.learner,
         ray=flags.ray,
         resume=flags.resume,
+        inductive=flags.inductive,
+        changes={"ways": flags.ways, "shots": flags.shots, "queries": flags.queries},
         time_budget=flags.time_budget,
         seed=flags.seed,
         protocol=flags.protocol,
@@ -111,7 +117,7 @@ def _parser(description: str, debug_mode: int) -> ArgumentParser:
         default=shipped("sample_data"),
         help="default: the sample data",
     )
-    add("--protocol", choices=list(PROTOCOLS), help="default: cross-domain")
+    add("--protocol", help=f"one of {', '.join(PROTOCOLS)} (default: cross-domain)")
     add("--test_tasks_per_dataset", type=int, help="default: the protocol's")
     add("--seed", type=int, help="default: 93")
     add("--debug_mode", type=int, default=debug_mode, choices=range(4), help="as officially")

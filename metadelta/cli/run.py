@@ -1,12 +1,16 @@
 """`metadelta run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ..errors import MetaDeltaError
 from . import options
+
+
+def _protocol_option(meaning: str) -> Any:
+    return Option(help=meaning, show_default="the protocol's")
 
 
 def run(
@@ -24,6 +28,13 @@ def run(
     tasks: options.Tasks = None,
     seed: options.Seed = None,
     protocol: options.Protocol = None,
+    ways: Annotated[int | None, _protocol_option("Classes in a task.")] = None,
+    shots: Annotated[int | None, _protocol_option("Labelled images a class.")] = None,
+    queries: Annotated[int | None, _protocol_option("Test images a class.")] = None,
+    image_size: Annotated[int | None, _protocol_option("The side of a task's images.")] = None,
+    inductive: Annotated[
+        bool, Option("--inductive", help="Answer each query on its own, not a task's together.")
+    ] = False,
     learner: Annotated[
         Path | None, Option(help="Test a saved learner, or an earlier run's, without training.")
     ] = None,
@@ -63,6 +74,8 @@ def run(
         learner=learner,
         ray=ray,
         resume=resume,
+        inductive=inductive,
+        changes={"ways": ways, "shots": shots, "queries": queries, "image_size": image_size},
         time_budget=time_budget,
         tasks=tasks,
         seed=seed,

@@ -28,6 +28,14 @@ class TaskShape:
     shots: int | Span
     queries: int
 
+    def in_words(self) -> str:
+        """Such as "5-way 1-shot, 15 queries a class"."""
+        ways, shots = (
+            n if isinstance(n, int) else f"{n.least}–{n.most}" for n in (self.ways, self.shots)
+        )
+        queries = "1 query" if self.queries == 1 else f"{self.queries} queries"
+        return f"{ways}-way {shots}-shot, {queries} a class"
+
 
 @dataclass(frozen=True, eq=False)
 class TaskRows:

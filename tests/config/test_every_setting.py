@@ -185,10 +185,13 @@ NOT_PART_OF_THE_WORK = {"--verbose", "--debug_mode", "--no-check"}
     [
         (["run", "--out", "out"], ""),
         (["run", "--out", "out", "--learner", LEARNER], "preset workers submission"),
-        (["run", "--out", "out", "--submission", FOREIGN], "preset workers devices learner ray"),
+        (
+            ["run", "--out", "out", "--submission", FOREIGN],
+            "preset workers devices learner ray inductive",
+        ),
         (["ingestion"], ""),
         (["ingestion", "--learner", LEARNER], "preset submission_dir"),
-        (["ingestion", "--submission_dir", FOREIGN], "preset learner ray"),
+        (["ingestion", "--submission_dir", FOREIGN], "preset learner ray inductive"),
         (["scoring"], ""),
         (["bundle", "--out", "out"], ""),
         (["bundle", "--out", "out", "--like", SAMPLE, "--tasks", 1], "test-datasets test-images"),

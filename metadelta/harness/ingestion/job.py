@@ -38,6 +38,10 @@ class Ingestion:
     resume: bool = False  # Carry on from what an interrupted run left in `output`.
     capture_output: bool = False  # Send what the submission prints to logs/output.txt.
     options: dict[str, Any] = field(default_factory=dict)  # The run context passes these on.
+    # For the report. A submission is given a task's queries together, so it counts as
+    # transductive unless the caller knows better.
+    decoder: str | None = None
+    setting: str = "transductive"
     # A run is resumed only if these JSON values, and what these files or folders hold, are as
     # they were. The keys name them in errors.
     fixed_settings: dict[str, Any] = field(default_factory=dict)

@@ -11,8 +11,7 @@ from ...errors import MetaDeltaError
 from ..metrics import mean_and_interval
 from ..outputs import RESULTS
 from .results import Results
-
-Table = list[list[str]]  # The first row is the header.
+from .tables import Table
 
 
 @dataclass
@@ -96,11 +95,21 @@ def score_table(contenders: Sequence[Contender]) -> Table:
     return table
 
 
+def with_conditions(table: Table, contenders: Sequence[Contender]) -> Table:
+    """Add to `score_table` the protocol and the setting, where the contenders differ in them."""
+    for name in ("Protocol", "Setting"):
+        values = [contender.runs[0].conditions().get(name, "") for contender in contenders]
+        if len(set(values)) > 1:
+            table = [[*row, cell] for row, cell in zip(table, [name, *values], strict=True)]
+    return table
+
+
 def _differs_in_seed(contender: Contender, settings: dict[str, Any], run: Results) -> bool:
     other = contender.runs[0]
     return (
         bool(settings)
         and settings == contender.settings
+        and run.image_size == other.image_size
         and list(run.by("dataset")) == list(other.by("dataset"))
         and run.seed not in {earlier.seed for earlier in contender.runs}
     )

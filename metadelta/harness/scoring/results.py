@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...config.schema import parse, plain
-from ...data.protocols import PROTOCOLS
+from ...data.protocols import PROTOCOLS, base_of
 from ...system.files import read_json, require_version, write_json
 from ..metrics import mean_and_interval
 from ..outputs import RESULTS
@@ -33,11 +33,26 @@ class Results:
     seconds: float
     peak_memory: int
     tasks: tuple[TaskResult, ...]
-    format_version: int = 1
+    # These are None where ingestion did not record them.
+    image_size: int | None = None
+    decoder: str | None = None
+    setting: str | None = None  # "inductive" or "transductive".
+    format_version: int = 2
 
     @property
     def metric(self) -> str:
         return PROTOCOLS[self.protocol].metric
+
+    def conditions(self) -> dict[str, str]:
+        """What a reader must know to compare the score with another."""
+        size = f", {self.image_size} px" if self.image_size else ""
+        shape = PROTOCOLS[self.protocol].shape.in_words()
+        stated = {
+            "Protocol": f"{base_of(self.protocol)}, {shape}{size}",
+            "Decoder": self.decoder,
+            "Setting": self.setting,
+        }
+        return {name: value for name, value in stated.items() if value}
 
     def score(self, tasks: list[TaskResult] | None = None, metric: str = "") -> tuple[float, float]:
         """The mean and its interval: by default of the protocol's metric, over all tasks."""

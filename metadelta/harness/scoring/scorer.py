@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data.protocols import PROTOCOLS
+from ...data.protocols import PROTOCOLS, base_of
 from ...data.tasks import TaskRows
 from ...errors import MetaDeltaError
 from ...system.files import read_json, write_text
@@ -24,6 +24,9 @@ from .results import Results, TaskResult
 # The official ingestion program writes only some of these keys.
 _METADATA_TYPES = {
     "Protocol": (str,),
+    "Image size": (int,),
+    "Setting": (str,),
+    "Decoder": (str,),
     "Seed": (int,),
     "Tasks per dataset": (int,),
     "Total execution time": (int, float),
@@ -57,7 +60,10 @@ def score(request: Scoring) -> Results:
     for key, types in _METADATA_TYPES.items():
         if key in metadata and type(metadata[key]) not in types:
             raise MetaDeltaError(f"{path} cannot have '{key}: {metadata[key]}'. Ingest again.")
-    protocol = _agreed(path, metadata, "Protocol", request.protocol, "cross-domain")
+    # A challenge's name agrees with any variant of it.
+    is_base = "Protocol" in metadata and request.protocol == base_of(metadata["Protocol"])
+    named = None if is_base else request.protocol
+    protocol = _agreed(path, metadata, "Protocol", named, "cross-domain")
     seed = _agreed(path, metadata, "Seed", request.seed, 93)
     count = _agreed(path, metadata, "Tasks per dataset", request.tasks, None)
     datasets, tasks = draw_protocol_tasks(request.data, protocol, count, seed)
@@ -78,7 +84,16 @@ def score(request: Scoring) -> Results:
         metadata.get("Total execution time", 0),
         metadata.get("Peak memory in bytes", 0),
     )
-    results = Results(protocol, seed, float(seconds), int(memory), tuple(marked))
+    results = Results(
+        protocol,
+        seed,
+        float(seconds),
+        int(memory),
+        tuple(marked),
+        image_size=metadata.get("Image size"),
+        decoder=metadata.get("Decoder"),
+        setting=metadata.get("Setting"),
+    )
 
     report = request.results / REPORT
     page = render_report(results, read_json(report) if report.is_file() else {}, metadata)
