@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import MetaDeltaError
 
 if TYPE_CHECKING:
+    from .benchmarking.api import benchmark
     from .classifier.estimator import FewShotClassifier
 
-__all__ = ["FewShotClassifier", "MetaDeltaError"]
+__all__ = ["FewShotClassifier", "MetaDeltaError", "benchmark"]
 __version__ = "0.2.0"
 
 
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from .classifier.estimator import FewShotClassifier
 
         return FewShotClassifier
+    if name == "benchmark":
+        from .benchmarking.api import benchmark
+
+        return benchmark
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,7 +15,7 @@ LAYERS = [
     {"budget"},
     {"runtime"},
     {"submission", "harness", "classifier"},
-    {"packaging"},
+    {"packaging", "benchmarking"},
     {"cli"},
     {"__main__"},
 ]

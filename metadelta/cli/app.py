@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from .benchmark import benchmark
 from .bundle import bundle, competition
 from .compare import compare
 from .data import data
+from .init import init
 from .photos import add, evaluate, fit
 from .predict import predict
 from .pretrain import pretrain
@@ -21,7 +23,8 @@ app = typer.Typer(
 )
 for command in (fit, predict, evaluate, add, pretrain):
     app.command(rich_help_panel="Your own images")(command)
-for challenge_command in (run, compare, bundle, competition):
+app.command(rich_help_panel="Research")(benchmark)
+for challenge_command in (run, compare, init, bundle, competition):
     app.command(rich_help_panel="Challenges")(challenge_command)
 app.add_typer(data, name="data", rich_help_panel="Challenges")
 
