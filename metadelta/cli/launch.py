@@ -40,15 +40,15 @@ def ingestion_request(
     learner: Path | None,
     ray: str | None,
     resume: bool,
-    inductive: bool,
-    changes: dict[str, int | None],
+    inductive: bool = False,
+    changes: dict[str, int | None] | None = None,
     **flags: Any,
 ) -> Ingestion:
     """`flags` are the config's settings and `changes` the protocol's. None is not given."""
     if ray == "":
         raise MetaDeltaError("--ray needs an address. Give one, or leave it out.")
     config = load_config(preset, file, decoder={"inductive": True} if inductive else None, **flags)
-    config = replace(config, protocol=variant(config.protocol, **changes))
+    config = replace(config, protocol=variant(config.protocol, **changes or {}))
     flags = {key: value for key, value in flags.items() if value is not None}
     written = written_settings(file)
     check_used_in_runs(config, written, str(file))

@@ -27,8 +27,7 @@ def invoke(*arguments):
 
 def request(**given):
     nothing = dict.fromkeys(["preset", "file", "submission", "learner", "ray"])
-    plain = nothing | {"resume": False, "inductive": False, "changes": {}}
-    return ingestion_request(SAMPLE, SAMPLE / "out", **plain | given)
+    return ingestion_request(SAMPLE, SAMPLE / "out", resume=False, **nothing | given)
 
 
 def test_a_variant_changes_only_what_it_names():
