@@ -40,7 +40,7 @@ def pretrain(
     flip: Annotated[bool, Option(help="Mirror images at random. Not for writing.")] = True,
     resume: Annotated[bool, Option("--resume", help="Carry on an interrupted training.")] = False,
     device: Annotated[
-        str | None, Option(help="Such as 'cpu' or '1'.", show_default="a GPU, else the CPU")
+        str | None, Option(help="Such as 'cpu', '1' or 'mps'.", show_default="a GPU, else the CPU")
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import Augmentation
+from ..system.devices import send
 
 _KNOTS = 4  # Along each side, of the elastic displacement.
 
@@ -27,22 +28,30 @@ def augment(images: Tensor, limits: Augmentation, random: torch.Generator) -> Te
         [width * angle.cos(), height * (shear - angle.sin()), within(2 * limits.shift)],
         [width * angle.sin(), height * angle.cos(), within(2 * limits.shift)],
     ]
-    transforms = torch.stack([torch.stack(row, dim=1) for row in rows], dim=1).to(device)
+    transforms = send(torch.stack([torch.stack(row, dim=1) for row in rows], dim=1), device)
     grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
     if limits.perspective:
         tilt = torch.stack([within(limits.perspective), within(limits.perspective)], dim=1)
-        depth = 1 + (grid * tilt.to(device)[:, None, None]).sum(3, keepdim=True)
+        depth = 1 + (grid * send(tilt, device)[:, None, None]).sum(3, keepdim=True)
         grid = grid / depth.clamp(min=0.2)
     if limits.elastic:
-        knots = torch.randn(count, 2, _KNOTS, _KNOTS, generator=random).to(device)
+        knots = send(torch.randn(count, 2, _KNOTS, _KNOTS, generator=random), device)
         field = F.interpolate(knots, images.shape[2:], mode="bicubic", align_corners=True)
         grid = grid + 2 * limits.elastic * field.permute(0, 2, 3, 1)
-    images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    images = _sampled(images, grid)
     if limits.thickness:
-        images = _thickened(images, within(limits.thickness).to(device))
+        images = _thickened(images, send(within(limits.thickness), device))
     if limits.erase:
-        images = _erased(images, torch.stack([within(1), within(1)]).to(device), limits.erase)
+        images = _erased(images, send(torch.stack([within(1), within(1)]), device), limits.erase)
     return images
+
+
+def _sampled(images: Tensor, grid: Tensor) -> Tensor:
+    """Beyond an image's edge, its border goes on."""
+    if images.is_mps:  # It has no border padding, so the grid stops at the last pixel's centre.
+        last = 1 - 1 / images.shape[-1]
+        return F.grid_sample(images, grid.clamp(-last, last), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _thickened(images: Tensor, amounts: Tensor) -> Tensor:

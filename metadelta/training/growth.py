@@ -11,7 +11,7 @@ from ..config import Adaptation, Training, View
 from ..data.batches import Batch, shuffled_batches
 from ..data.pixels import to_floats, to_uint8
 from ..encoders import Encoder
-from ..system.devices import seeded
+from ..system.devices import seeded, send
 from .augment import augment
 from .loop import Trainer
 from .objectives import Objective
@@ -63,7 +63,7 @@ class ConditionalGan(Objective):
 
     def generate(self, labels: Tensor) -> Tensor:
         """An image in [0, 1] for each label."""
-        noise = torch.randn(len(labels), _NOISE, generator=self._random).to(labels.device)
+        noise = send(torch.randn(len(labels), _NOISE, generator=self._random), labels.device)
         pixels = self.generator(self._told(noise, labels)).sigmoid()
         return pixels.view(-1, 3, self._side, self._side)
 

@@ -6,10 +6,9 @@ from torch import Tensor, nn
 
 from ..config import Lifelong, Precision, Training, View
 from ..data.batches import Class, draw_batches
-from ..decoders.prototypes import class_means, membership
 from ..encoders import Encoder
 from .loop import Trainer
-from .objectives import Objective
+from .objectives import Objective, batch_classes
 
 _MOST_CLASSES, _MOST_IMAGES = 16, 5  # In a batch, and of each class.
 
@@ -20,11 +19,11 @@ class Session(Objective):
     def __init__(self, weights: list[nn.Parameter], old_prototypes: Tensor, pull: float) -> None:
         super().__init__(old_prototypes.shape[1], len(old_prototypes), Training())
         self._anchored = [(weight, weight.detach().clone()) for weight in weights]
-        self._old, self._pull = old_prototypes, pull
+        self._old, self._pull = old_prototypes.to(weights[0]), pull
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        prototypes = class_means(features, membership(targets.unique(return_inverse=True)[1]))
-        cosine = (F.normalize(prototypes) @ F.normalize(self._old.to(features)).T).sum()
+        *_, prototypes = batch_classes(features, targets)
+        cosine = (F.normalize(prototypes) @ F.normalize(self._old).T).sum()
         drift = sum((now - before).abs().sum() for now, before in self._anchored)
         return triplet_loss(features, targets) + cosine + self._pull * drift
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from .augment import augment
 from .objectives import OBJECTIVES, Objective
 from .rounds import Rounds, train
 
+_CPU = torch.device("cpu")
 _MIN_STEPS = 200
 _WARM_UP_SHARE = 0.1
 _IMPRINTED_PER_CLASS = 6
@@ -84,10 +85,10 @@ class Trainer:
         heads = list(self.objective.parameters())
         self._parameters = weights + heads
         self._rates = (settings.learning_rate, settings.head_learning_rate)
-        self._optimiser = _optimiser([{"params": weights}, {"params": heads}], settings)
+        self._optimiser = _optimiser([{"params": weights}, {"params": heads}], settings, device)
 
-    def learn(self, stretch: Sequence[Batch]) -> list[float]:
-        """Take a step on each batch of uint8 images, and return their losses."""
+    def learn(self, stretch: Iterable[Batch]) -> list[float]:
+        """Take a step on each batch of uint8 images. Only reading the losses waits for a card."""
         return torch.stack([self._step(batch) for batch in stretch]).tolist()
 
     def run(
@@ -149,8 +150,9 @@ class Trainer:
         images = to_floats(upload(batch.images, self._device))
         if self._settings.augmentation:
             images = augment(images, self._settings.augmentation, self._random)
-        labels = upload(batch.labels, self._device)
+        labels = upload(batch.labels, _CPU if self.objective.reads_labels else self._device)
         images, targets = self.objective.prepare(images, labels, self._random)
+        targets = upload(targets, self._device)
         if self._cache:
             images, targets = self._cache.batch(images, targets, self._random)
         loss = self._chunk.run(partial(self._backward, channels_last(images), targets), len(images))
@@ -186,10 +188,16 @@ class Trainer:
         self._optimiser.zero_grad()
 
 
-def _optimiser(groups: list[dict[str, Any]], settings: Training) -> torch.optim.Optimizer:
+def _optimiser(
+    groups: list[dict[str, Any]], settings: Training, device: torch.device
+) -> torch.optim.Optimizer:
     momentum, decay = settings.momentum, settings.weight_decay
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
+        # With float16, only a fused step skips an overflow without waiting for the card.
+        fused = device.type == "cuda" or None
+        return torch.optim.SGD(
+            groups, momentum=momentum, weight_decay=decay, nesterov=momentum > 0, fused=fused
+        )
     return torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=decay, fused=True)
 
 

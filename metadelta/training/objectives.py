@@ -6,12 +6,15 @@ from torch import Tensor, nn
 
 from ..config import Training
 from ..decoders.prototypes import class_means, membership
-from ..system.devices import upload
+from ..system.devices import send, upload
 from .augment import quarter_turns
 
 
 class Objective(nn.Module):
     """A loss on features of this `width`, for labels below `classes`."""
+
+    # Whether `prepare` gets its labels on the CPU, where reading them makes no card wait.
+    reads_labels = False
 
     def __init__(self, width: int, classes: int, settings: Training) -> None:
         super().__init__()
@@ -109,13 +112,15 @@ class MetricObjective(Objective):
     With `rotation`, each class of a batch is turned at random, which makes four classes of one.
     """
 
+    reads_labels = True
+
     def prepare(
         self, images: Tensor, labels: Tensor, random: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         if self.settings.rotation:
             classes, positions = labels.unique(return_inverse=True)
-            turns = torch.randint(4, (len(classes),), generator=random).to(labels.device)
-            images = quarter_turns(images, turns[positions])
+            turns = torch.randint(4, (len(classes),), generator=random)
+            images = quarter_turns(images, send(turns[positions], images.device))
         return images, labels
 
 
@@ -145,30 +150,46 @@ class Histogram(MetricObjective):
         unit = F.normalize(features)
         first, second = torch.triu_indices(len(unit), len(unit), 1, device=unit.device)
         cosines, same = (unit @ unit.T)[first, second], targets[first] == targets[second]
-        return self._histogram(cosines[~same]) @ self._histogram(cosines[same]).cumsum(0)
+        return self._histogram(cosines, ~same) @ self._histogram(cosines, same).cumsum(0)
 
-    def _histogram(self, cosines: Tensor) -> Tensor:
+    def _histogram(self, cosines: Tensor, counted: Tensor) -> Tensor:
         """Each value is shared between its two nearest bins, which gives it a gradient."""
         position = (cosines + 1) / 2 * (self.bins - 1)
         below = position.detach().long().clamp(0, self.bins - 2)
-        counts = cosines.new_zeros(self.bins).index_add(0, below, below + 1 - position)
-        return counts.index_add(0, below + 1, position - below) / max(1, len(cosines))
+        # The others count as 0, since picking rows by a mask would wait for a card.
+        counts = cosines.new_zeros(self.bins).index_add(0, below, (below + 1 - position) * counted)
+        counts = counts.index_add(0, below + 1, (position - below) * counted)
+        return counts / counted.sum().clamp(min=1)
 
 
 class Prototypical(MetricObjective):
     """Each image must be nearest to the mean of the rest of its class (Snell et al. 2017)."""
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        _, labels, counts = targets.unique(return_inverse=True, return_counts=True)
-        members, sizes = membership(labels), counts[labels]
-        means = class_means(features, members)
+        labels, members, means = batch_classes(features, targets)
+        counts = members.sum(0)
+        sizes = counts[labels]
         distances = (features[:, None] - means).square().sum(2)
         # Without an image, its class's mean lies n / (n − 1) times as far from it.
         stretch = (sizes / (sizes - 1).clamp(min=1)).square()
-        losses = F.cross_entropy(
-            -distances * (1 + members * (stretch[:, None] - 1)), labels, reduction="none"
-        )
+        logits = -distances * (1 + members * (stretch[:, None] - 1))
+        losses = F.cross_entropy(logits.masked_fill(counts == 0, -1e30), labels, reduction="none")
         return (losses * (sizes > 1)).sum() / (sizes > 1).sum().clamp(min=1)
+
+
+def batch_classes(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A batch's labels from 0, their one-hot rows, and the mean features of each column.
+
+    Counting the classes would wait for a card. So there a class takes the number of its first
+    image, and the other columns are empty.
+    """
+    if targets.is_cpu:
+        labels = targets.unique(return_inverse=True)[1]
+        members = membership(labels)
+    else:
+        labels = (targets[:, None] == targets).float().argmax(1)
+        members = (labels[:, None] == torch.arange(len(labels), device=labels.device)).float()
+    return labels, members, members.T @ features / members.sum(0).clamp(min=1)[:, None]
 
 
 OBJECTIVES = {

@@ -11,7 +11,7 @@ from typing import Protocol
 from ..data.batches import Batch
 
 # A trainer gets this much work at once, so that it seldom waits for a pipe or a device.
-_STRETCH_SECONDS, _MAX_STRETCH_BATCHES = 0.5, 32
+_STRETCH_SECONDS, MAX_STRETCH_BATCHES = 0.5, 32
 
 
 class Trainable(Protocol):
@@ -61,7 +61,7 @@ def train(
         if warm:
             speed = (trainer.done - warm[1]) / (now - warm[0])
             trainer.batches = int(min(planned, trainer.done + speed * max(0, seconds_left())))
-            stretch = max(1, min(int(speed * _STRETCH_SECONDS), _MAX_STRETCH_BATCHES))
+            stretch = max(1, min(int(speed * _STRETCH_SECONDS), MAX_STRETCH_BATCHES))
         warm = warm or (now, trainer.done)
         if (
             len(losses) >= rounds.length(max(1, trainer.batches))

@@ -9,6 +9,7 @@ from ...data.batches import Batch
 from ...data.io.chunks import Shape, read_together
 from ...data.io.images import Picture
 from ...errors import MetaDeltaError, listing
+from ...system.devices import free_gpu_memory
 
 
 def decode(
@@ -24,6 +25,6 @@ def decode(
 
 def resident(examples: Batch, device: torch.device) -> Batch:
     """On a GPU that has room for them, so that no batch crosses the bus."""
-    if device.type == "cuda" and examples.images.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+    if device.type == "cuda" and examples.images.nbytes < free_gpu_memory(device) / 2:
         return Batch(examples.images.to(device), examples.labels.to(device))
     return examples
