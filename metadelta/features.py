@@ -52,7 +52,7 @@ class Features:
         return [block.shape[1] for block in self.blocks]
 
     def are_finite(self) -> bool:
-        return all(block.sum().isfinite() for block in self.blocks)
+        return bool(torch.stack([block.sum() for block in self.blocks]).isfinite().all())
 
     def to(self, target: torch.device | torch.dtype | str) -> "Features":
         return Features(tuple(block.to(target) for block in self.blocks), self.weights)

@@ -22,6 +22,7 @@ from ..config.schema import parse
 from ..config.settings import INDUCTIVE_DECODERS
 from ..errors import MetaDeltaError
 from ..features import Features
+from ..system.devices import send
 from .gaussian import GaussianRidge, gaussian_ridge
 from .inductive import Decoder, FunctionDecoder, InductiveDecoder
 from .kernel import Ridge, SelfTraining, ridge, self_training
@@ -65,12 +66,27 @@ _INDUCTIVE_FORMS: dict[str, Callable[..., InductiveDecoder]] = {
     "self_training": SelfTraining.of,
 }
 
+# These count the ways on the CPU, and so never wait for a card. Any other decoder gets its labels
+# on the features' device.
+_TAKE_LABELS_ON_CPU = {
+    "prototypes",
+    "simpleshot",
+    "mct",
+    "ridge",
+    "gaussian_ridge",
+    "self_training",
+}
+
 
 def build_decoder(config: DecoderConfig) -> Decoder:
-    """The function (support, labels, query, balanced) to probabilities of shape (queries, ways)."""
+    """The function (support, labels, query, balanced) to probabilities of shape (queries, ways).
+
+    Its labels may be on the CPU while the features are on a card.
+    """
     if not config.inductive or config.name in INDUCTIVE_DECODERS:
         function = resolve("decoder", config.name, DECODERS)
-        return partial(function, **_options(function, config))
+        bound = partial(function, **_options(function, config))
+        return bound if config.name in _TAKE_LABELS_ON_CPU else partial(_on_one_device, bound)
     decoder = build_inductive_decoder(config)
     if idle := sorted(set(config.options) & set(decoder.unlabelled_options)):
         raise MetaDeltaError(
@@ -78,6 +94,12 @@ def build_decoder(config: DecoderConfig) -> Decoder:
             "form. Give a config whose decoder lacks it."
         )
     return as_function(decoder)
+
+
+def _on_one_device(
+    decoder: Decoder, support: Features, labels: Tensor, query: Features, balanced: bool
+) -> Tensor:
+    return decoder(support, send(labels, support.blocks[0].device), query, balanced)
 
 
 def as_function(decoder: InductiveDecoder) -> Decoder:

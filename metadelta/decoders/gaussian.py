@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..config.settings import Weight
 from ..features import Features
+from ..system.devices import send
 from .inductive import Unlabelled
 from .kernel import Ridge
 from .prototypes import membership
@@ -44,17 +45,19 @@ class GaussianRidge(Ridge):
     def _learn(
         self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
     ) -> dict[str, Tensor]:
-        return super()._learn(support, labels, unlabelled) | {"bias": _excess_shares(labels)}
+        return super()._learn(support, labels, unlabelled) | {
+            "bias": _excess_shares(labels, support)
+        }
 
     def scores(self, query: Features) -> Tensor:
         return super().scores(query) + self.state["bias"]
 
     def loo_scores(self, support: Features, labels: Tensor) -> Tensor:
-        return super().loo_scores(support, labels) + _excess_shares(labels)
+        return super().loo_scores(support, labels) + _excess_shares(labels, support)
 
     def _basis(self, support: Features, images: Features) -> dict[str, Tensor]:
         rows = torch.linspace(0, len(images) - 1, min(len(images), _MOST_LANDMARKS)).round().long()
-        landmarks = images[rows].flat().double()
+        landmarks = images[send(rows, images.blocks[0].device)].flat().double()
         scale = (self.bandwidth * landmarks.var(0, correction=0).sum()).clamp(min=1e-12)
         kernel = _kernel(landmarks, landmarks, scale)
         kernel.diagonal().add_(_JITTER)
@@ -75,7 +78,7 @@ def _kernel(rows: Tensor, columns: Tensor, scale: Tensor) -> Tensor:
     return torch.cdist(rows, columns).square_().div_(-scale).exp_()
 
 
-def _excess_shares(labels: Tensor) -> Tensor:
+def _excess_shares(labels: Tensor, support: Features) -> Tensor:
     """What centring the targets took from each class, less what it took from all."""
-    shares = membership(labels).double().mean(0)
+    shares = membership(labels, support.blocks[0]).double().mean(0)
     return shares - shares.mean()

@@ -74,7 +74,10 @@ class FunctionDecoder(InductiveDecoder):
     def _learn(
         self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
     ) -> dict[str, Tensor]:
-        return {"support": torch.cat(support.blocks, dim=1).float(), "labels": labels.clone()}
+        return {
+            "support": torch.cat(support.blocks, dim=1).float(),
+            "labels": labels.to(support.blocks[0].device, copy=True),
+        }
 
     def scores(self, query: Features) -> Tensor:
         support = Features(self.state["support"].split(query.widths, dim=1), query.weights)

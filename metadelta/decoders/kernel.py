@@ -11,6 +11,7 @@ from torch import Tensor
 from ..config import Count
 from ..config.settings import Weight
 from ..features import Features
+from ..system.devices import send
 from .inductive import InductiveDecoder, Unlabelled
 from .prototypes import membership
 from .solver import RidgeSolver
@@ -46,7 +47,7 @@ def self_training(
 ) -> Tensor:
     """Transductive: refine the queries' soft labels by regression on the whole task."""
     vectors = Features.stack([support, query]).directions(support.centre(), even_channels=True)
-    shown, targets = len(labels), membership(labels)
+    shown, targets = len(labels), membership(labels, vectors)
     coefficients = RidgeSolver(vectors[:shown], penalty).coefficients(targets - targets.mean(0))
     first, solver = vectors[shown:] @ coefficients, RidgeSolver(vectors, penalty)
     return soft_labels(solver, targets, first, rounds, sharpness, balanced)
@@ -66,8 +67,8 @@ def soft_labels(
     """
 
     def probabilities(scores: Tensor) -> Tensor:
-        soft = torch.softmax(sharpness * scores, dim=1)
-        return _equal_totals(soft) if balanced else soft
+        logits = sharpness * scores
+        return _equal_totals(logits) if balanced else logits.softmax(1)
 
     scores = _standardised(first_scores)
     for _ in range(rounds):
@@ -128,7 +129,7 @@ class Ridge(InductiveDecoder):
         images = Features.stack([support, unlabelled.features]) if unlabelled else support
         basis = self._basis(support, images)
         vectors = self._vectors(images, basis)
-        shown, targets = len(labels), membership(labels).to(vectors)
+        shown, targets = len(labels), membership(labels, vectors).to(vectors)
         weights = _class_weights(targets) if self.evens_classes else targets.new_ones(shown)
         solver = RidgeSolver(vectors[:shown], self.penalty, weights)
         centred = _centred(targets, weights)
@@ -175,7 +176,8 @@ def _evening(coefficients: Tensor, labels: Tensor) -> Tensor:
     # A class with more images grows longer coefficients, and would outscore the small ones.
     lengths = coefficients.norm(dim=0).clamp(min=1e-9)
     # A small class's direction is partly noise, on which its new images score nothing.
-    boost = (1 + _HALF_NOISE_SHOTS / labels.bincount().clamp(min=_FULL_WEIGHT_SHOTS)).sqrt()
+    counts = send(labels.bincount(), lengths.device)
+    boost = (1 + _HALF_NOISE_SHOTS / counts.clamp(min=_FULL_WEIGHT_SHOTS)).sqrt()
     return lengths.mean() / lengths * boost / boost.mean()
 
 
@@ -183,8 +185,13 @@ def _standardised(scores: Tensor) -> Tensor:
     return scores / (scores.std() + _TINY)
 
 
-def _equal_totals(soft: Tensor, steps: int = 30) -> Tensor:
-    """Sinkhorn's scaling, to rows that sum to 1 and columns with equal sums."""
+def _equal_totals(logits: Tensor, steps: int = 30) -> Tensor:
+    """Sinkhorn's scaling of the softmax, to rows that sum to 1 and columns with equal sums."""
+    if not logits.is_cpu:  # A card's time goes on launches, and logarithms need two a step.
+        for _ in range(steps):
+            logits = logits.log_softmax(1).log_softmax(0)
+        return logits.softmax(1)
+    soft = logits.softmax(1)
     for _ in range(steps):
         soft = soft / (soft.sum(0) + _TINY)
         soft = soft / soft.sum(1, keepdim=True)

@@ -8,14 +8,15 @@ from torch import Tensor
 
 from ..config import Count
 from ..features import Features
+from ..system.devices import send
 from .inductive import InductiveDecoder, Unlabelled
 
 
-def membership(labels: Tensor) -> Tensor:
-    """One-hot rows, of shape (images, ways)."""
-    return torch.zeros(len(labels), int(labels.max()) + 1, device=labels.device).scatter_(
-        1, labels[:, None], 1
-    )
+def membership(labels: Tensor, beside: Tensor | None = None) -> Tensor:
+    """One-hot rows, of shape (images, ways), on the device of `beside` or else of the labels."""
+    members = torch.zeros(len(labels), int(labels.max()) + 1, device=labels.device)
+    members.scatter_(1, labels[:, None], 1)
+    return members if beside is None else send(members, beside.device)
 
 
 def class_means(vectors: Tensor, members: Tensor) -> Tensor:
@@ -41,7 +42,8 @@ class Prototypes(InductiveDecoder):
     def _learn(
         self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
     ) -> dict[str, Tensor]:
-        return {"means": class_means(self._vectors(support), membership(labels))}
+        vectors = self._vectors(support)
+        return {"means": class_means(vectors, membership(labels, vectors))}
 
     def scores(self, query: Features) -> Tensor:
         return _closeness(self._vectors(query), self.state["means"])
@@ -60,7 +62,7 @@ def mct(
 ) -> Tensor:
     """Transductive: on the unit sphere, move each prototype towards the queries like it."""
     known, unknown = F.normalize(support.flat()), F.normalize(query.flat())
-    sums = membership(labels).T @ known
+    sums = membership(labels, known).T @ known
     # Dividing by the class's size would change nothing once the prototype has unit length.
     centres = F.normalize(sums)
     for _ in range(rounds):

@@ -48,7 +48,10 @@ class RidgeSolver:
 
     @cached_property
     def _influence(self) -> Tensor:
-        inverse = torch.cholesky_inverse(self._factor)
+        if self._factor.is_cpu:
+            inverse = torch.cholesky_inverse(self._factor)
+        else:  # There cholesky_inverse would wait for the card, to read its error code.
+            inverse = self._solve(self._factor.new_ones(len(self._factor)).diag())
         return inverse.div_(inverse.diagonal().clone()[:, None])
 
     @cached_property

@@ -69,7 +69,7 @@ class Encoder(nn.Module):
         """A tail that starts out as the last `count` stages. The first stage is always trunk."""
         network, ends = self.network, self._stage_ends()
         if self.inputs or len(ends) < 2:
-            raise MetaDeltaError("The encoder has no trunk to share. Set its tuned_share to 0.")
+            raise MetaDeltaError("The encoder has no trunk to share. Set its tuned_weight to 0.")
         device = next(self.parameters(), torch.empty(0)).device
         blank = self._prepared(torch.zeros(1, 3, 64, 64, device=device), View(64))
         model = network.model if isinstance(network, Backbone) else network

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data.tasks import TaskRows
 from ..decoders import Decoder
 from ..features import Features
+from ..system.devices import decoding_device, download, send
 
 _STANDARD_ERRORS = 2
 _SHARE_OF_ERRORS = 0.05
@@ -18,16 +19,18 @@ _SOFTNESS = 0.25
 def predict_tasks(
     decoder: Decoder, features: Features, tasks: Sequence[TaskRows], balanced: bool
 ) -> list[Tensor]:
-    device = features.blocks[0].device
-    return [
-        decoder(
-            features[task.support],
-            torch.as_tensor(task.support_labels, device=device),
-            features[task.query],
-            balanced,
-        ).cpu()
-        for task in tasks
+    """Each task's probabilities, on the CPU. A card gets all the tasks before it is waited for."""
+    if not tasks:
+        return []
+    device = decoding_device(features.blocks[0].device)
+    features = features.to(device)
+    parts = [rows for task in tasks for rows in (task.support, task.query)]
+    rows = send(torch.from_numpy(np.concatenate(parts)), device).split(list(map(len, parts)))
+    answers = [
+        decoder(features[support], torch.as_tensor(task.support_labels), features[query], balanced)
+        for task, support, query in zip(tasks, rows[::2], rows[1::2], strict=True)
     ]
+    return download(answers)
 
 
 def task_accuracies(answers: Sequence[Tensor], tasks: Sequence[TaskRows]) -> np.ndarray:

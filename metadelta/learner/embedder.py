@@ -126,7 +126,7 @@ class Embedder:
             return self._caches[member].features(images, keys, partial(self._embed, name, member))
 
         with self._lock:
-            return self.retrying(lambda: {n: features_of(n, m) for n, m in members.items()})
+            return {name: features_of(name, member) for name, member in members.items()}
 
     def resident(self, encoder: Encoder) -> Encoder:
         """The encoder on the first device, to which it is uploaded only once."""

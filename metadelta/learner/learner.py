@@ -10,10 +10,8 @@ from ..config import DecoderConfig, Precision
 from ..data.batches import Batch
 from ..data.pixels import to_uint8
 from ..decoders import build_decoder
-from ..encoders import Encoder
 from ..ensemble import Ensemble
 from ..features import Features
-from ..system.devices import decoding_device, send
 from ..training.adaptation import adapt
 from .embedder import Embedder, Engine, blamed_on
 from .member import Member
@@ -84,56 +82,53 @@ class Learner:
 
         The features are on the CPU.
         """
-        features = self.embedder(to_uint8(images), self.members)
-        return {name: part.to("cpu") for name, part in features.items()}
+
+        def on_cpu() -> dict[str, Features]:
+            features = self.embedder(to_uint8(images), self.members)
+            return {name: part.to("cpu") for name, part in features.items()}
+
+        return self.embedder.retrying(on_cpu)
 
     def fit(self, images: Tensor, labels: Tensor) -> "Predictor":
         """Fit a support set, whose labels run from 0 to ways - 1."""
-        support = Batch(to_uint8(images).cpu(), labels.cpu())
-        adapted = {n: self._adapted(n, support) for n, m in self.members.items() if m.adapts}
-        return Predictor(self.with_members(adapted), support)
-
-    def _adapted(self, name: str, support: Batch) -> Member:
-        member, embedder = self.members[name], self.embedder
-
-        def adapted() -> Encoder:
-            encoder, where = (
-                embedder.resident(member.encoder),
-                (embedder.device, embedder.precision),
-            )
-            return adapt(encoder, member.config, support, member.views[0], *where)
-
-        with blamed_on(name):
-            return replace(member, encoder=embedder.retrying(adapted))
+        return Predictor(self, Batch(to_uint8(images).cpu(), labels.cpu()))
 
 
 class Predictor:
-    """A learner that has been fitted on one support set."""
+    """A learner that has been fitted on one support set. Its features stay on the device."""
 
     def __init__(self, learner: Learner, support: Batch) -> None:
-        self._learner, self._decoder = learner, build_decoder(learner.decoder)
-        self._support = support
-        self._embed_support()
+        self._learner, self._embedder = learner, learner.embedder
+        self._support, self._decoder = support, build_decoder(learner.decoder)
+        self._embedder.retrying(self._fit)
 
     def predict(self, images: Tensor, balanced: bool = False) -> np.ndarray:
         """Return probabilities of shape (images, ways).
 
         Set `balanced` only if these images are known to hold the same number of each class.
         """
-        embedder, ensemble = self._learner.embedder, self._learner.ensemble
 
         def answer() -> Tensor:
-            query = self._embed(images)
-            if self._device != embedder.device:  # The card that held the support set has failed.
-                self._embed_support()
-            labels = send(self._support.labels, decoding_device(self._device))
+            if self._device != self._embedder.device:  # The card that it was fitted on has failed.
+                self._fit()
+            query, ensemble = (
+                self._embedder(to_uint8(images), self._members),
+                self._learner.ensemble,
+            )
+            labels = self._support.labels
             return ensemble.predict(self._decoder, self._features, labels, query, balanced).cpu()
 
-        return embedder.retrying(answer).numpy()
+        return self._embedder.retrying(answer).numpy()
 
-    def _embed_support(self) -> None:
-        self._features = self._embed(self._support.images)
-        self._device = self._learner.embedder.device
+    def _fit(self) -> None:
+        members = self._learner.members
+        self._members = {n: self._adapted(n, m) if m.adapts else m for n, m in members.items()}
+        self._features = self._embedder(self._support.images, self._members)
+        self._device = self._embedder.device
 
-    def _embed(self, images: Tensor) -> dict[str, Features]:
-        return self._learner.embedder(to_uint8(images), self._learner.members)
+    def _adapted(self, name: str, member: Member) -> Member:
+        where = self._embedder.device, self._embedder.precision
+        with blamed_on(name):
+            encoder = self._embedder.resident(member.encoder)
+            encoder = adapt(encoder, member.config, self._support, member.views[0], *where)
+        return replace(member, encoder=encoder)
