@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from ..data.batches import Batch
 from ..data.pool import LabelledImages, Pool
 from ..system.memory import spare_memory, total_memory
+from ..training.rounds import MAX_STRETCH_BATCHES
 
-BUFFER_BATCHES = 4
+BUFFER_BATCHES = 4  # At first. The buffer of a worker that empties it grows to hold a stretch.
 
 _MEMORY_SHARE, _SPARE_SHARE = 0.1, 0.2  # The most for the pool: of all, and of what is spare.
+_MAX_BUFFER_BYTES = 64 * 2**20
 _ROOMY_BYTES = 500 * 2**20
 _BARREN_LOTS = 30  # After so many in a row with no new image, there are hardly any left.
 
@@ -28,7 +30,8 @@ class DataManager:
         self._streams: dict[str, Iterator[Batch]] = {}
         self._buffers: dict[str, deque[Batch]] = {}
         self._error: BaseException | None = None
-        self._capacity, self._closed = BUFFER_BATCHES, False
+        self._capacities: dict[str, int] = {}
+        self._closed = False
 
     def __enter__(self) -> "DataManager":
         return self
@@ -52,13 +55,19 @@ class DataManager:
         """Begin to keep a bounded buffer full for each worker, from its own stream."""
         self._streams = dict(streams)
         self._buffers = {name: deque() for name in streams}
-        self._capacity = BUFFER_BATCHES if spare_memory() > _ROOMY_BYTES else 1
+        capacity = BUFFER_BATCHES if spare_memory() > _ROOMY_BYTES else 1
+        self._capacities = dict.fromkeys(streams, capacity)
         self._thread.submit(self._feed)
 
     def buffer(self, name: str) -> Iterator[Batch]:
         """A worker's batches, without end."""
         while True:
-            yield self.take(name)
+            was_empty = not self._buffers[name]
+            batch, capacity = self.take(name), self._capacities[name]
+            if was_empty and BUFFER_BATCHES <= capacity < MAX_STRETCH_BATCHES:
+                fitting = _MAX_BUFFER_BYTES // batch.images.nbytes
+                self._capacities[name] = max(capacity, min(capacity + 1, fitting))
+            yield batch
 
     def take(self, name: str) -> Batch:
         """The next batch from a worker's buffer."""
@@ -98,8 +107,8 @@ class DataManager:
     def _hungriest(self) -> str | None:
         with self._changed:
             while self._buffers and not self._closed:
-                name = min(self._buffers, key=lambda name: len(self._buffers[name]))
-                if len(self._buffers[name]) < self._capacity:
+                fill = {n: len(own) / self._capacities[n] for n, own in self._buffers.items()}
+                if fill[name := min(fill, key=fill.__getitem__)] < 1:
                     return name
                 self._changed.wait()
         return None

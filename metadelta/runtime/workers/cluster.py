@@ -68,14 +68,17 @@ class LocalCluster:
 
     def start(self, place: DeviceSlot, sharers: int) -> WorkerHandle:
         # If any library asks about CUDA while it is imported, no forked process can use a GPU.
-        if CAN_FORK and place.device == "cpu":
+        if place.device != "cpu":
+            child = Child(worker.__name__, "serve_on_gpu", _WORKER_ENVIRONMENT)
+            return _ProcessHandle(child, streams_batches=True)
+        if CAN_FORK:
             return _ProcessHandle(self._server.start())
         return _ProcessHandle(Child(worker.__name__, "serve", _WORKER_ENVIRONMENT))
 
 
 class _ProcessHandle:
-    def __init__(self, child: Child | ForkedChild) -> None:
-        self._child = child
+    def __init__(self, child: Child | ForkedChild, streams_batches: bool = False) -> None:
+        self._child, self._streams_batches = child, streams_batches
         self._verdict = ""
 
     def exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> tuple[str, Any]:
@@ -83,7 +86,11 @@ class _ProcessHandle:
         answered = threading.Event()
         threading.Thread(target=self._watch, args=(answered, timeout), daemon=True).start()
         try:
-            self._child.send((method, arguments))
+            batches = []
+            if method == "train" and self._streams_batches:  # As `serve_on_gpu` expects them.
+                batches, arguments = arguments[0], (len(arguments[0]), *arguments[1:])
+            for message in ((method, arguments), *batches):
+                self._child.send(message)
             return self._child.receive()
         except (EOFError, OSError):
             status = self._child.kill()

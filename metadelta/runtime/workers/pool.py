@@ -11,7 +11,7 @@ from typing import Any
 
 from ...data.batches import Batch
 from ...errors import MetaDeltaError
-from .cluster import Cluster, WorkerHandle, WorkerLost, grace
+from .cluster import Cluster, DeviceSlot, WorkerHandle, WorkerLost, grace
 
 _MAX_BATCH_SLOWDOWN = 10  # A batch may take this many times as long as the worker's first.
 _TIMED_BATCHES = 25  # The slowdown compares so many batches from the start and from the end.
@@ -34,11 +34,12 @@ class WorkerPool:
         self._started: dict[str, float] = {}
         self._batch_seconds: dict[str, list[float]] = defaultdict(list)
         self._handles: dict[str, WorkerHandle] = {}
+        self._failed_on: dict[str, set[DeviceSlot]] = defaultdict(set)
         self._closed, self._closing = False, threading.Lock()
         for name in names:
             self.start(name)
         # One thread a place serves its calls in the order they came, so turns are fair.
-        self._turns = {place: ThreadPoolExecutor(1) for place in set(self.slots.values())}
+        self._turns = {place: ThreadPoolExecutor(1) for place in places}
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -61,6 +62,23 @@ class WorkerPool:
                 self._batch_seconds.pop(name, None)
                 self._started[name] = time.monotonic()
                 self._handles[name] = self._cluster.start(self.slots[name], self._sharers)
+
+    def move(self, name: str) -> bool:
+        """Give a stopped worker the least used card that it has not failed on, if there is one."""
+        with self._closing:
+            self._failed_on[name].add(self.slots[name])
+            cards = [
+                place
+                for place in self._turns
+                if place.device != "cpu" and place not in self._failed_on[name]
+            ]
+            if self.slots[name].device == "cpu" or not cards:
+                return False
+            # A card on which another worker has failed comes last.
+            failed = set().union(*self._failed_on.values())
+            taken = [self.slots[other] for other in self.names]
+            self.slots[name] = min(cards, key=lambda card: (card in failed, taken.count(card)))
+            return True
 
     def open(self, name: str, *arguments: Any) -> None:
         place = self.slots[name]

@@ -7,7 +7,7 @@ from ...budget.costs import Work, Workload
 from ...budget.timing import time_decoding
 from ...config import View
 from ...decoders import build_decoder
-from ...system.devices import first_device
+from ...system.devices import decoding_device, first_device
 from .cluster import WorkerLost
 from .supervisor import Supervisor
 
@@ -37,7 +37,8 @@ class Profiler:
     def time_task(self) -> float:
         config, images = self.supervisor.config, self.workload.task_images
         widths = [width for own in self._widths.values() for width in own] or [1]
-        decoder, device = build_decoder(config.decoder), first_device(config.devices)
+        decoder = build_decoder(config.decoder)
+        device = str(decoding_device(first_device(config.devices)))
         return (
             time_decoding(decoder, widths, images, device) + self.seconds_to_load_an_image * images
         )

@@ -1,8 +1,15 @@
 """Workers as Ray actors. Only the transport differs from local processes."""
 
 import math
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ...errors import MetaDeltaError
 from .cluster import DeviceSlot, WorkerHandle, WorkerLost
@@ -25,9 +32,10 @@ class RayCluster:
         # Our code travels to the nodes, which need only the libraries.
         environment = {"py_modules": [str(Path(__file__).parents[2])]}
         try:
-            ray.init(
-                address, runtime_env=environment, log_to_driver=False, ignore_reinit_error=True
-            )
+            with _no_cloud_probe() if address == "local" else nullcontext():
+                ray.init(
+                    address, runtime_env=environment, log_to_driver=False, ignore_reinit_error=True
+                )
         except (ConnectionError, ValueError) as error:
             raise MetaDeltaError(f"Cannot reach a Ray cluster at {address}: {error}") from error
         self._nodes: dict[DeviceSlot, str] = {}
@@ -57,6 +65,30 @@ class RayCluster:
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._nodes[place], soft=False),
         )
         return _ActorHandle(actor.remote())
+
+
+@contextmanager
+def _no_cloud_probe() -> Iterator[None]:
+    """The environment in which to start a cluster on this machine.
+
+    Even with usage reports off, a new cluster asks the clouds' metadata addresses where it runs,
+    unless its home folder has a cluster config. So it gets a home folder of its own.
+    """
+    environment = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "PYTHONUSERBASE": site.getuserbase(),  # Libraries in the real home stay importable.
+        **dict.fromkeys(("HOME", "USERPROFILE"), _cluster_home().name),
+    }
+    with patch.dict(os.environ, environment):
+        yield
+
+
+@cache
+def _cluster_home() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as this process, since Ray reads the file after it has started."""
+    home = tempfile.TemporaryDirectory(prefix="metadelta-")
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return home
 
 
 class _ActorHandle:

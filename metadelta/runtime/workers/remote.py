@@ -1,5 +1,6 @@
 """Spreading meta-testing over a cluster: each place embeds its share with a copy of the learner."""
 
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -27,6 +28,7 @@ def remote_engines(
     places = [place.name for place in cluster.places()]
     pool = WorkerPool(cluster, places, lambda: min(_PATIENCE_SECONDS, timer.left()))
     here = local_engine(first_device(config.devices), config.precision)
+    one_at_a_time = threading.Lock()
     parts = {name: (m.config, m.encoder.state_dict(), m.views) for name, m in members.items()}
 
     def call(place: str, method: str, *arguments: object) -> Features:
@@ -42,10 +44,13 @@ def remote_engines(
             call(place, "open_engine", parts, config.precision, where.device, where.threads)
 
     def embed(index: int, name: str, member: Member, images: Tensor) -> Features:
-        while alive := pool.names:
+        # The places have no copy of an encoder that was adapted to this task.
+        while member.encoder is members[name].encoder and (alive := pool.names):
             with suppress(WorkerLost):
-                return call(alive[index % len(alive)], "embed_as", name, images, member.views)
-        return here(name, member, images)
+                share = images.clone()  # A view would be pickled with all the task's images.
+                return call(alive[index % len(alive)], "embed_as", name, share, member.views)
+        with one_at_a_time:
+            return here(name, member, images)
 
     with ThreadPoolExecutor(len(places)) as threads:
         list(threads.map(start, pool.names))

@@ -9,7 +9,7 @@ import torch
 
 from ...config import Config, WorkerConfig
 from ...encoders import Encoder
-from ...system.devices import first_device
+from ...system.devices import first_device, gpu_faults, is_gpu_error
 from ...system.memory import spare_memory
 from ..run_log import RunLog
 from .cluster import WorkerLost
@@ -39,6 +39,10 @@ class Supervisor:
     lost: set[str] = field(default_factory=set)  # These are not restarted again.
     _restarts: Counter[str] = field(default_factory=Counter)
     _open: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        for fault in filter(None, gpu_faults.values()):
+            self.run_log.note(fault)
 
     def attempt(self, name: str, work: Callable[[], T]) -> T:
         """Do some work that calls on a worker, and again after each restart.
@@ -83,6 +87,10 @@ class Supervisor:
         else:
             obstacle = ""
         outcome = f"is left out, as {obstacle}" if obstacle else "restarts from its best weights"
+        # A bad card may also just hang or crash its process, so a second loss moves a worker too.
+        if not obstacle and (is_gpu_error(loss) or self._restarts[name]) and self.pool.move(name):
+            outcome += f", on {self.pool.slots[name].name}"
+            self.run_log.worker(name, place=self.pool.slots[name].name)
         self.run_log.note(
             f"Worker {name} was lost while {self.run_log.phase}: {loss}\n{name} {outcome}."
         )

@@ -3,7 +3,9 @@
 import copy
 import math
 import traceback
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +23,7 @@ from ...errors import MetaDeltaError
 from ...features import Features
 from ...learner import Member
 from ...learner.embedder import local_engine
+from ...system.devices import decoding_device, free_gpu_memory, resident_copy, set_gpu_arithmetic
 from ...system.memory import limited_growth, spare_memory
 from ...system.processes import Channel
 from ...training.activations import ActivationCache
@@ -29,7 +32,7 @@ from ...training.loop import Trainer
 from ...training.whitening import TAIL_WHITENING_IMAGES, fit_whitening
 
 _TIMED_SHOTS = 16
-_MAX_CACHE_BYTES = 2**30
+_MAX_CACHE_BYTES = 2**30  # In the host's memory. A card's memory has no other use.
 _CACHE_SHARE = 0.06  # Each of a worker's caches may take this share of the spare memory.
 
 
@@ -58,6 +61,7 @@ class Worker:
         self._device = torch.device(device)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
+            set_gpu_arithmetic()
         self._encoder = build_encoder(config, state=state)
         self._frozen: FrozenEncoder | None = None
         self._cache: ActivationCache | None = None
@@ -71,6 +75,7 @@ class Worker:
     ) -> None:
         """Take on a share of meta-testing, with a copy of every member."""
         torch.set_num_threads(threads)
+        set_gpu_arithmetic()
         members = {
             name: Member(config, build_encoder(config, state=state), views)
             for name, (config, state, views) in parts.items()
@@ -103,7 +108,8 @@ class Worker:
     def decode(
         self, features: Features, tasks: list[TaskRows], decoder: DecoderConfig, balanced: bool
     ) -> list[Tensor]:
-        return predict_tasks(build_decoder(decoder), features.to(self._device), tasks, balanced)
+        features = features.to(decoding_device(self._device))
+        return predict_tasks(build_decoder(decoder), features, tasks, balanced)
 
     def learn_whitening(self, sample: Batch, views: tuple[View, ...]) -> tuple[Tensor, ...]:
         return fit_whitening(self.embed(sample.images, views, "sample"), sample.labels)
@@ -124,7 +130,7 @@ class Worker:
         if sample:
             self._trainer.start_from(sample, "sample")
 
-    def train(self, stretch: list[Batch], batches: int) -> list[float]:
+    def train(self, stretch: Iterable[Batch], batches: int) -> list[float]:
         """`batches` is the length of the schedule, which shrinks if time runs short."""
         self._frozen, self._trainer.batches = None, batches
         return self._trainer.learn(stretch)
@@ -161,8 +167,8 @@ class Worker:
         """Return the seconds a task."""
         labels = torch.arange(4).repeat(_TIMED_SHOTS)
         support = Batch(noise(len(labels), image_size), labels)
-        where = self._device, self._precision
-        return seconds(lambda: adapt(self._encoder, self._config, support, view, *where))
+        encoder, where = resident_copy(self._encoder, self._device), (self._device, self._precision)
+        return seconds(lambda: adapt(encoder, self._config, support, view, *where))
 
     def _same_network(self) -> Encoder:
         return Encoder(self._encoder.network, self._encoder.blocks).eval()
@@ -170,6 +176,8 @@ class Worker:
     def _new_cache(self, encoder: Encoder, settings: Training, view: View) -> ActivationCache:
         encoder.tail = encoder.copy_of_last_stages(settings.stages)
         room = int(min(_MAX_CACHE_BYTES, max(0, spare_memory()) * _CACHE_SHARE))
+        if self._device.type == "cuda":
+            room = int(free_gpu_memory(self._device) * _CACHE_SHARE)
         return ActivationCache(encoder, settings, view, self._device, self._precision, room)
 
     def _new_trainer(
@@ -195,12 +203,30 @@ class Worker:
 
 
 def serve(channel: Channel) -> None:
-    """The whole life of a local worker process."""
+    """The whole life of a local worker process on a CPU."""
     worker = Worker()
     with suppress(EOFError, ConnectionError):
         while True:
             call = channel.receive()
-            # CUDA maps far more than it uses.
-            with nullcontext() if torch.cuda.is_available() else limited_growth():
+            with limited_growth():
                 outcome = worker.handle(*call)
+            channel.send(outcome)
+
+
+def serve_on_gpu(channel: Channel) -> None:
+    """The same for a card. Its address space has no limit, as CUDA maps far more than it uses.
+
+    A call to `train` gives the number of its batches. They follow one by one, and are read while
+    the card works on the earlier ones.
+    """
+    worker, reader = Worker(), ThreadPoolExecutor(1)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments = channel.receive()
+            coming = []
+            if method == "train":
+                coming = [reader.submit(channel.receive) for _ in range(arguments[0])]
+                arguments = (batch.result() for batch in coming), *arguments[1:]
+            outcome = worker.handle(method, arguments)
+            wait(coming)  # After an error, the rest of the batches are still on their way.
             channel.send(outcome)
