@@ -1,5 +1,5 @@
-# For GPUs (docker run --gpus all) and for CPUs. PyPI's torch brings its own CUDA libraries, so the
-# base needs only Python 3.10 or later, with venv.
+# For GPUs (docker run --gpus all) and for CPUs. Torch brings its own CUDA libraries, so the base
+# needs only Python 3.10 or later, with venv.
 ARG BASE_IMAGE=python:3.12-slim-bookworm
 FROM ${BASE_IMAGE}
 
@@ -11,15 +11,21 @@ ENV PATH=/opt/venv/bin:$PATH \
     HF_HOME=/weights \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
+# PyPI's torch needs a card of compute capability 7.5 or more. --build-arg TORCH_BUILD=cu126 is for
+# older cards and drivers, and TORCH_BUILD=cpu leaves CUDA out.
+ARG TORCH_BUILD=""
+
 # The libraries come first, so that a change to the code does not install them again.
 COPY setup.cfg /src/
 RUN python3 -m venv /opt/venv \
+    && if [ -n "$TORCH_BUILD" ]; then \
+        pip install --index-url "https://download.pytorch.org/whl/$TORCH_BUILD" torch torchvision; \
+    fi \
     && python -c "import configparser as c; p = c.ConfigParser(); p.read('/src/setup.cfg'); print(p['options']['install_requires'])" > /src/requirements.txt \
     && pip install --no-cache-dir --requirement /src/requirements.txt
 
 COPY . /src
-RUN pip install --no-cache-dir --no-deps /src \
-    && useradd --uid 10001 --no-create-home metadelta
+RUN pip install --no-cache-dir --no-deps /src
 
 # --build-arg BAKE_PRESET=default puts that preset's weights in the image.
 ARG BAKE_PRESET=""
@@ -28,7 +34,8 @@ RUN mkdir -p /weights /out \
     && chmod -R a+rwX /weights /out \
     && find /tmp -mindepth 1 -delete
 
-USER 10001
+# There is no USER, since Codabench mounts an output folder that only root can write to. Elsewhere,
+# run the image with --user.
 WORKDIR /out
 # No ENTRYPOINT: a challenge platform runs its own command in this image.
 CMD ["metadelta", "--help"]

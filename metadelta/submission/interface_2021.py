@@ -1,5 +1,6 @@
 """The classes that the 2021 harness looks for. Its tensors are read through NumPy alone."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from ..data.pixels import to_uint8
 from ..data.pool import LabelledImages
 from ..runtime.meta_tester import MetaTester
 from .entry import SavedLearner, meta_train
+
+# The harness's TensorFlow would take all of every card's memory at its first operation.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 # Each pipeline counts its classes from 0.
 _PIPELINE_OFFSET = 1_000_000

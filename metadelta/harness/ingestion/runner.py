@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pickle
 import sys
 import traceback
 from functools import partial
@@ -112,4 +113,11 @@ def _explain(error: Exception) -> str:
         return str(error)
     if is_disk_full(error):
         return f"{error}. Free some space, then add --resume."
-    return "The submission raised an error:\n" + "".join(traceback.format_exception(error)).strip()
+    text = "The submission raised an error:\n" + "".join(traceback.format_exception(error)).strip()
+    if isinstance(error, pickle.UnpicklingError) and "Weights only load failed" in str(error):
+        text += (
+            "\nIt saves whole objects with torch.save, which torch 2.6 and later do not load by "
+            "default. Pass weights_only=False to its torch.load or, if you trust its files, run "
+            "with the environment variable TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1."
+        )
+    return text
