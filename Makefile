@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-quick lint tables
+.PHONY: install demo test test-quick test-gpu lint tables
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ test: $(INSTALLED)
 
 test-quick: $(INSTALLED)
 	$(PYTEST) -m "not slow"
+
+# On real cards where there are any, and else on simulated ones. `test` includes it.
+test-gpu: $(INSTALLED)
+	$(PYTEST) tests/gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
