@@ -33,6 +33,7 @@ OTHER_PROGRAMS = {"cd", "curl", "docker", "git", "mkdir", "ray"}
 # Added to the examples to keep them short. The last value of an option is the one that counts.
 SHORTER = {
     "run": ["--tasks=1"],
+    "benchmark": ["--tasks=2"],
     "bundle": ["--no-check"],
     "pretrain": ["--model=lenet5", "--epochs=1", "--image-size=16"],
     "ingestion/ingestion.py": ["--test_tasks_per_dataset=1", "--config=tiny.yaml"],

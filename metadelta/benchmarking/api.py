@@ -115,7 +115,7 @@ def benchmark(
         chosen, drawn, by_member, model.ensemble, last_layer, balanced=not skewed
     )
 
-    sizes = f"{ways * queries} skewed queries" if skewed else f"{queries} queries a class"
+    sizes = f"{ways * queries} queries, " + ("skewed" if skewed else f"{queries} a class")
     notes = [
         f"Accuracy in percent, with 95% intervals over {tasks} tasks of {sizes}, seed {seed}.",
         "Differences are from the first method of the same setting, on the same tasks.",
