@@ -96,6 +96,7 @@ class Embedder:
         self._lock, self._cache_bytes = threading.RLock(), cache_megabytes * 2**20
         self._caches: WeakKeyDictionary[Member, FeatureCache] = WeakKeyDictionary()
         self._residents: WeakKeyDictionary[Encoder, Encoder] = WeakKeyDictionary()
+        self._whitenings: WeakKeyDictionary[Member, list[Tensor]] = WeakKeyDictionary()
         self.images_embedded: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
 
@@ -170,8 +171,8 @@ class Embedder:
             if not (device.startswith("cuda") and is_gpu_error(error)) or self._devices == [device]:
                 return False
             if device == self._devices[0]:
-                self._caches.clear()
-                self._residents.clear()
+                for on_card in (self._caches, self._residents, self._whitenings):
+                    on_card.clear()
             self._devices = [other for other in self._devices if other != device]
             self._local_engines.pop(device, None)
             leave_out_gpu(device, error)
@@ -187,7 +188,9 @@ class Embedder:
             raise MemberFailed(name, "gave features that are not numbers.")
         self.images_embedded[name] += len(images)
         self.seconds[name] += time.monotonic() - start
-        return whiten(features, [send(matrix, home) for matrix in member.whitening])
+        if member not in self._whitenings:
+            self._whitenings[member] = [send(matrix, home) for matrix in member.whitening]
+        return whiten(features, self._whitenings[member])
 
     def _shares(self, name: str, member: Member, images: Tensor) -> list[Features]:
         """The features of each device's share of the images."""

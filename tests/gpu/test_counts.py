@@ -25,7 +25,7 @@ def test_a_task_of_seen_images_waits_once(simulate):
     with cards.counting() as seen:
         answer(learner)
     assert (seen["synchronisations"], seen["copies"]) == (1, 2)
-    assert seen["launches"] <= 1100 and seen["uploaded_bytes"] < 1000 < new["uploaded_bytes"]
+    assert seen["launches"] <= 1000 and seen["uploaded_bytes"] < 1000 < new["uploaded_bytes"]
 
 
 def test_new_images_add_one_wait_for_each_encoder_and_call(simulate):
@@ -34,6 +34,7 @@ def test_new_images_add_one_wait_for_each_encoder_and_call(simulate):
     with cards.counting() as counts:
         answer(learner)
     assert counts["synchronisations"] == 1 + 2 * len(learner.members)
+    assert counts["uploaded_bytes"] < 1000 + IMAGES.nbytes * len(learner.members)
 
 
 @pytest.mark.parametrize("name", ["ridge", "self_training", "mct", "prototypes"])
@@ -81,4 +82,4 @@ def test_adaptation_uploads_the_encoder_only_for_the_first_task(simulate):
     with cards.counting() as later:
         answer(learner)
     assert later["uploaded_bytes"] < weights / 2 and first["uploaded_bytes"] > weights
-    assert later["copies"] < 30
+    assert later["copies"] <= 12
