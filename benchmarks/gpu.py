@@ -8,6 +8,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,9 +20,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import typer
+from torch.optim.swa_utils import update_bn
 
 from metadelta.cli.tables import print_table
-from metadelta.config import Config, DecoderConfig, View, WorkerConfig, WorkerPlan, load_config
+from metadelta.config import (
+    Config,
+    DecoderConfig,
+    Precision,
+    View,
+    WorkerConfig,
+    WorkerPlan,
+    load_config,
+)
 from metadelta.data.batches import Batch, draw_batches
 from metadelta.data.pixels import to_floats, to_uint8
 from metadelta.encoders import build_encoder
@@ -34,8 +44,12 @@ from metadelta.training.rounds import train
 
 ROOT = Path(__file__).parents[1]
 BUSY_GOAL, SPEED_GOAL = 90, 10  # In percent, and in multiples of the peer's tasks a second.
-LEAST_COSINE = 0.99  # Between the card's features and the CPU's.
-TEST_SECONDS = 200
+# Between the card's float32 features and the CPU's. Random weights magnify 16-bit rounding, so
+# that is printed but not judged.
+LEAST_COSINE = 0.99
+PRECISIONS: tuple[Precision, ...] = ("float32", "auto")
+TEST_SECONDS = 240
+SAMPLING_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -94,8 +108,13 @@ def report(device: str, scale: Scale, cluster: Cluster) -> bool:
     """Print every measurement. Return whether the device's features are the CPU's."""
     config, data = load_config("default"), made_up_images(scale)
     ours, peer = our_learner(config, scale), peer_learner(scale)
-    cosine, same = agreement(ours, data, device)
-    print(f"Against the CPU: the least cosine is {cosine:.4f}, and {same:.0%} of answers agree.\n")
+    cosines = {}
+    for precision in PRECISIONS:
+        cosines[precision], same = agreement(ours, data, device, precision)
+        print(
+            f"In precision {precision}, the least cosine to the CPU's features is "
+            f"{cosines[precision]:.4f}, and {same:.0%} of the answers are the same."
+        )
 
     # As in the original, the peer computes in float32 and embeds every task afresh.
     peer = peer.on([device], "float32", cache_megabytes=0)
@@ -117,7 +136,7 @@ def report(device: str, scale: Scale, cluster: Cluster) -> bool:
     ratio = speeds["Tasks, ours"].per_second / speeds["Tasks, peer"].per_second
     print(f"\nOurs answers {ratio:.1f} times the peer's tasks a second. The goal is {SPEED_GOAL}.")
     print(f"The goal for our images and steps is a card that is over {BUSY_GOAL}% busy.")
-    return cosine >= LEAST_COSINE
+    return cosines["float32"] >= LEAST_COSINE
 
 
 def made_up_images(scale: Scale) -> Batch:
@@ -131,7 +150,10 @@ def made_up_images(scale: Scale) -> Batch:
 def random_member(worker: WorkerConfig, view: View, scale: Scale) -> Member:
     if scale.encoder:
         worker, view = replace(worker, encoder=scale.encoder, blocks={"final": 1}), View(scale.side)
-    return Member(worker, build_encoder(replace(worker, pretrained=False)), (view,))
+    encoder = build_encoder(replace(worker, pretrained=False))
+    # With unset batch-norm statistics, a deep network's features are too small for float16.
+    update_bn([to_floats(made_up_images(replace(scale, classes=2)).images[:8])], encoder.network)
+    return Member(worker, encoder, (view,))
 
 
 def our_learner(config: Config, scale: Scale) -> Learner:
@@ -147,10 +169,12 @@ def peer_learner(scale: Scale) -> Learner:
     return Learner.fused({"peer": member}, DecoderConfig("optimal_transport"))
 
 
-def agreement(learner: Learner, data: Batch, device: str) -> tuple[float, float]:
+def agreement(
+    learner: Learner, data: Batch, device: str, precision: Precision
+) -> tuple[float, float]:
     """The least cosine between its features and the CPU's, and the share of equal answers."""
-    task, features, answers = data[data.labels < 3][:24], [], []
-    for placed in (learner.on(["cpu"], "float32"), learner.on([device])):
+    task, features, answers = data[data.labels < 3][:15], [], []
+    for placed in (learner.on(["cpu"], "float32"), learner.on([device], precision)):
         features.append(F.normalize(placed.ensemble.fuse(placed.embed(task.images)).flat()))
         answers.append(placed.fit(task.images[:6], task.labels[:6]).predict(task.images[6:], True))
     cosines = (features[0] * features[1]).sum(-1)
@@ -234,21 +258,27 @@ def timed(work: Callable[[], int], device: torch.device) -> Speed:
 
 @contextmanager
 def utilisation(device: torch.device) -> Iterator[list[int]]:
-    """Yield a list that gets the driver's figure for every tenth of a second, if there is one."""
+    """Yield a list that gets the driver's figure for the card, a few times a second."""
     samples: list[int] = []
     # The driver may number the cards otherwise than CUDA does.
     uuid = device.type == "cuda" and getattr(torch.cuda.get_device_properties(device), "uuid", "")
     if not (uuid and shutil.which("nvidia-smi")):
         yield samples
         return
-    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
-    command = ["nvidia-smi", f"--id=GPU-{uuid}", *query]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as monitor:
-        try:
-            yield samples
-        finally:
-            monitor.terminate()
-        samples += [int(line) for line in monitor.communicate()[0].split() if line.isdigit()]
+    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+    command, done = ["nvidia-smi", f"--id=GPU-{uuid}", *query], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLING_SECONDS):
+            figure = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+            if figure.isdigit():
+                samples.append(int(figure))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
-import os
 import pickle
 from contextlib import ExitStack
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 import torch
 from gpu.cards import Cards
 
-from metadelta.runtime.workers.cluster import LocalCluster
-from metadelta.runtime.workers.worker import Worker
 from metadelta.system.devices import gpu_faults
 
 HAS_GPU = torch.cuda.is_available()
@@ -36,22 +34,25 @@ def gpu(simulate):
 
 
 @pytest.fixture
-def gpu_environment():
-    """The same for a process that the test starts."""
-    return os.environ | ({} if HAS_GPU else Cards().environment())
-
-
-@pytest.fixture
 def workers_in_threads(monkeypatch):
-    """Local workers run in this process, with their calls pickled as on a pipe."""
+    """Local workers run in this process, with their calls pickled as on a pipe.
 
-    def start(cluster, place, sharers):
-        worker = Worker()
+    Calling it does the same for another copy of the package, such as a bundle's.
+    """
 
-        def exchange(method, arguments, timeout):
-            answer = worker.handle(method, pickle.loads(pickle.dumps(arguments)))
-            return pickle.loads(pickle.dumps(answer))
+    def install(package):
+        module = import_module(f"{package}.runtime.workers.cluster")
 
-        return SimpleNamespace(exchange=exchange, close=lambda: None)
+        def start(cluster, place, sharers):
+            worker = module.worker.Worker()
 
-    monkeypatch.setattr(LocalCluster, "start", start)
+            def exchange(method, arguments, timeout):
+                answer = worker.handle(method, pickle.loads(pickle.dumps(arguments)))
+                return pickle.loads(pickle.dumps(answer))
+
+            return SimpleNamespace(exchange=exchange, close=lambda: None)
+
+        monkeypatch.setattr(module.LocalCluster, "start", start)
+
+    install("metadelta")
+    return install

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import ExitStack
 from importlib.machinery import PathFinder
+from pathlib import Path
 
 _for_good = ExitStack()
 
@@ -18,6 +19,7 @@ class _AfterTorch:
 
         def execute_and_install(module):
             execute(module)
+            sys.path.append(str(Path(__file__).parent))  # A worker takes its parent's path.
             from cards import Cards
 
             _for_good.enter_context(Cards(**json.loads(os.environ["SIMULATED_CARDS"])).installed())

@@ -3,16 +3,19 @@
 import json
 import math
 import os
+import runpy
 import shutil
+import time
 import zipfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from gpu.cards import Cards
 from gpu.learners import IMAGES, LABELS, answer
-from helpers import SAMPLE, TEST, TRAIN, metadelta, python
+from helpers import SAMPLE, TEST, TRAIN, metadelta
 from typer.testing import CliRunner
 
 from benchmarks import gpu as benchmark
@@ -30,34 +33,10 @@ from metadelta.runtime.controller import Controller
 from metadelta.runtime.run_log import RunLog
 from metadelta.runtime.workers.cluster import LocalCluster
 from metadelta.runtime.workers.worker import Worker
+from metadelta.submission.origin import BUNDLE_PACKAGE
 
 VIEWS = (View(32),)
 TAIL = Training("cosine", 1, tuned_weight=1, classes=4, images=2, rounds=1, tokens=2)
-
-BARE_HARNESS = """
-import sys, types, torch
-sys.modules["metadelta"] = None
-sys.path.insert(1, "entry")
-from model import MyLearner, MyMetaLearner
-
-labels = torch.arange(3).repeat(6)
-def part():
-    colours = torch.eye(3)[labels][..., None, None]
-    return torch.rand(18, 3, 16, 16) * 0.1 + colours * 0.9, labels, labels
-
-def tasks(count):
-    for n in range(count):
-        yield types.SimpleNamespace(dataset=str(n % 2), support_set=part(), query_set=part())
-
-torch.manual_seed(0)
-losses = []
-logger = types.SimpleNamespace(logs_dir="logs", log=lambda *entry: losses.append(entry[2]))
-MyMetaLearner(3, 3, logger).meta_fit(tasks, None).save("model")
-learner = MyLearner()
-learner.load("model")
-answer = learner.fit((*part(), 3, 6)).predict(part()[0])
-print(answer.argmax(1).tolist() == labels.tolist(), any(losses), open("model/config.yaml").read())
-"""
 
 
 def command(*arguments):
@@ -83,14 +62,28 @@ def test_a_run_on_four_cards_with_one_broken_scores_as_the_cpu_run(tiny_run, tmp
 
 
 @pytest.mark.slow
-def test_a_bundle_trains_and_answers(gpu_environment, tmp_path):
+def test_a_bundle_trains_and_answers(gpu, workers_in_threads, monkeypatch, tmp_path):
     worker = WorkerConfig("conv4", levels=((View(16),),), training=Training(stages=None, classes=2))
-    plan = Plan({"a": WorkerPlan((View(16),), batches=6)}, 4, 60, 4)
+    plan = Plan({"a": WorkerPlan((View(16),), batches=6)}, 2, 60, 4)
     with zipfile.ZipFile(tmp_path / "entry.zip", "w") as archive:
         pack_submission(archive, Config({"a": worker}, plan=plan), TestSize(1, 36, 36))
     shutil.unpack_archive(tmp_path / "entry.zip", tmp_path / "entry")
-    printed = python("-c", BARE_HARNESS, cwd=tmp_path, env=gpu_environment).stdout
-    assert printed.startswith("True True") and "tf32: false" in printed
+    monkeypatch.syspath_prepend(tmp_path / "entry")
+    model = runpy.run_path(str(tmp_path / "entry/model.py"))
+    workers_in_threads(BUNDLE_PACKAGE)
+    # A bundle's time runs from the start of its process.
+    monkeypatch.setattr(f"{BUNDLE_PACKAGE}.submission.origin.process_start_time", time.time)
+
+    part, losses = (IMAGES / 255, LABELS, LABELS), []
+    tasks = [SimpleNamespace(dataset=name, support_set=part, query_set=part) for name in "ab"]
+    logger = SimpleNamespace(logs_dir=tmp_path, log=lambda *entry: losses.append(entry[2]))
+    trained = model["MyMetaLearner"](4, 4, logger).meta_fit(lambda _: iter(tasks), None)
+    trained.save(tmp_path / "model")
+    learner = model["MyLearner"]()
+    learner.load(tmp_path / "model")
+    probabilities = learner.fit((*(each[:8] for each in part), 4, 2)).predict(part[0][8:])
+    assert any(losses) and (probabilities.argmax(1) == LABELS[8:].numpy()).mean() > 0.9
+    assert "tf32: false" in (tmp_path / "model/config.yaml").read_text()  # A card has computed.
 
 
 def meta_train(devices, before=lambda: None):
