@@ -10,8 +10,8 @@ from ..training.whitening import TAIL_WHITENING_IMAGES
 from .allowances import MARGIN, SAVING_SECONDS
 from .costs import Costs, Work, Workload
 
-# Each worker alone and the fusions decode a validation task, for this many test tasks' cost.
-VALIDATION_TASK_COST = 3
+# Choosing the ensemble decodes a validation task many times, for this many test tasks' cost.
+VALIDATION_TASK_COST = 5
 
 
 @dataclass(frozen=True)

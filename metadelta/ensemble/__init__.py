@@ -1,15 +1,15 @@
 """Combining the workers, and choosing the combination on validation tasks."""
 
 from .combine import Ensemble
-from .forms import Forms, choose_forms
+from .forms import Form, choose_form
 from .selection import choose_ensemble
 from .significance import is_clear_gain, predict_tasks, soft_accuracies, task_accuracies
 
 __all__ = [
     "Ensemble",
-    "Forms",
+    "Form",
     "choose_ensemble",
-    "choose_forms",
+    "choose_form",
     "is_clear_gain",
     "predict_tasks",
     "soft_accuracies",

@@ -1,48 +1,59 @@
 """Which of meta-training's changes to keep, judged by what they do to the whole ensemble."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from .significance import is_clear_gain
 
-# Scores the ensemble on each validation task, given whether it is whitened and who is tuned.
-Judge = Callable[[bool, Collection[str]], np.ndarray]
+# A tail's weight is multiplied by one of these. A gain on a few other domains says too little of
+# the test's to outweigh the frozen features.
+_EMPHASES_WITHIN, _EMPHASES_ACROSS = (0.5, 1.0, 2.0, 4.0), (0.5, 1.0)
 
 
 @dataclass(frozen=True)
-class Forms:
-    whitened: bool
-    tuned: frozenset[str]  # The workers whose tuned tails are used.
-    scores: dict[str, float] = field(default_factory=dict)  # After each step.
-    added: dict[str, float] = field(default_factory=dict)  # By each tail, beside the others.
+class Form:
+    """What an ensemble uses of meta-training."""
+
+    whitened: bool = False
+    tuned: frozenset[str] = frozenset()  # The workers whose tails are used.
+    emphasis: float = 1.0  # A factor on the tails' weights.
 
 
-def choose_forms(
-    judge: Judge, can_whiten: bool, tails: Collection[str], datasets: np.ndarray
-) -> Forms:
+@dataclass(frozen=True)
+class Gains:
+    steps: dict[str, float]  # The ensemble's score frozen, then whitened, then tuned.
+    added: dict[str, float]  # What it loses without each tail.
+
+
+def choose_form(
+    judge: Callable[[Form], np.ndarray], fullest: Form, datasets: np.ndarray, one_domain: bool
+) -> tuple[Form, Gains]:
     """Keep the whitening, and each tail, unless the ensemble is clearly better without it.
 
-    Both leave the pretrained features in place and seldom harm, while a few held-out classes
-    are too little evidence to demand a clear gain from.
+    Both leave the pretrained features in place and seldom harm, while a few held-out classes are
+    too little evidence to demand a clear gain from. `judge` scores a form on each task.
     """
-    best = judge(False, ())
-    scores, added, whitened = {"frozen": float(best.mean())}, {}, False
-    if can_whiten:
-        new = judge(True, ())
-        scores["whitened"] = float(new.mean())
-        if whitened := not is_clear_gain(best, new, datasets):
-            best = new
-    tuned = frozenset(tails)
-    if tuned:
-        untuned, best = best, judge(whitened, tuned)
-        for name in tails:
-            without = judge(whitened, tuned - {name})
-            added[name] = float((best - without).mean())
-            if is_clear_gain(without, best, datasets):
-                tuned, best = tuned - {name}, without
-        scores["tuned"] = float(best.mean())
-        if is_clear_gain(untuned, best, datasets):
-            tuned = frozenset()
-    return Forms(whitened, tuned, scores, added)
+    judge = cache(judge)
+
+    def unless_worse(new: Form, old: Form) -> Form:
+        return old if is_clear_gain(judge(old), judge(new), datasets) else new
+
+    form = Form()
+    gains = Gains({"frozen": float(judge(form).mean())}, {})
+    if fullest.whitened:
+        gains.steps["whitened"] = float(judge(Form(True)).mean())
+        form = unless_worse(Form(True), form)
+    if not fullest.tuned:
+        return form, gains
+    emphases = _EMPHASES_WITHIN if one_domain else _EMPHASES_ACROSS
+    options = [Form(form.whitened, fullest.tuned, emphasis) for emphasis in emphases]
+    tuned = max(options, key=lambda option: judge(option).mean())
+    for name in sorted(fullest.tuned):
+        without = replace(tuned, tuned=tuned.tuned - {name})
+        gains.added[name] = float((judge(tuned) - judge(without)).mean())
+        tuned = unless_worse(tuned, without)
+    gains.steps["tuned"] = float(judge(tuned).mean())
+    return unless_worse(tuned, form), gains

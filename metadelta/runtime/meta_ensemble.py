@@ -1,7 +1,7 @@
 """Finding out, on validation tasks, how best to combine the workers and whether to adapt."""
 
 import traceback
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -13,9 +13,9 @@ from ..data.pool import ValidationSet
 from ..decoders import build_decoder
 from ..ensemble import (
     Ensemble,
-    Forms,
+    Form,
     choose_ensemble,
-    choose_forms,
+    choose_form,
     is_clear_gain,
     predict_tasks,
     soft_accuracies,
@@ -39,36 +39,14 @@ class MetaEnsemble:
 
     def learner(self, outcomes: Mapping[str, Outcome], adaptation_tasks: int) -> Learner:
         """The learner that the workers' outcomes make."""
-        # Beside pretrained encoders, a network from scratch has to earn its place on validation.
-        pretrained = [name for name, each in outcomes.items() if each.member.config.pretrained]
-        names = pretrained or [name for name, each in outcomes.items() if each.batches] or outcomes
-        ensemble = Ensemble("fusion", {n: outcomes[n].member.config.weight for n in names})
-        forms = Forms(True, frozenset(name for name, each in outcomes.items() if each.is_tuned))
-        candidates: dict[str, float] = {}
-        with self._trial("choosing the ensemble", "The encoders are simply fused"):
-            if self.validation and all(outcomes[name].features for name in names):
-                forms = self._forms(outcomes, ensemble, self.validation)
-                features = self._features(outcomes, forms.whitened, forms.tuned)
-                if len(features) > 1:
-                    ensemble, candidates = choose_ensemble(
-                        self.config.ensembles,
-                        ensemble.shares,
-                        features,
-                        build_decoder(self.config.decoder),
-                        self.validation.tasks,
-                        self.balanced,
-                        self.validation.one_domain,
-                    )
+        form, ensemble = self._choice(outcomes)
         members = {}
         for name, each in outcomes.items():
-            members[name], _ = each.form(forms.whitened, name in forms.tuned)
+            members[name], _ = each.in_form(form, name)
             self.run_log.worker(name, whitened=bool(members[name].whitening))
-            if each.batches and (
-                name not in ensemble.shares or (each.with_tail and name not in forms.tuned)
-            ):
+            is_used = name in ensemble.shares and (name in form.tuned or not each.with_tail)
+            if each.batches and not is_used:
                 self.run_log.worker(name, status="trained, not used")
-        choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": candidates}
-        self.run_log.update(ensemble=choice)
         config = self.config
         learner = Learner(members, ensemble, config.decoder)
         learner = learner.on(config.devices, config.precision, config.cache_megabytes)
@@ -78,36 +56,57 @@ class MetaEnsemble:
                 return self._try_adaptation(learner, replace(self.validation, tasks=tasks))
         return learner
 
-    def _forms(
-        self, outcomes: Mapping[str, Outcome], fusion: Ensemble, validation: ValidationSet
-    ) -> Forms:
+    def _choice(self, outcomes: Mapping[str, Outcome]) -> tuple[Form, Ensemble]:
+        # Beside pretrained encoders, a network from scratch has to earn its place on validation.
+        pretrained = [name for name, each in outcomes.items() if each.member.config.pretrained]
+        names = pretrained or [name for name, each in outcomes.items() if each.batches] or outcomes
+        ensemble = Ensemble("fusion", {n: outcomes[n].member.config.weight for n in names})
+        whitened = any(each.whitening for each in outcomes.values())
+        form = Form(whitened, frozenset(name for name in names if outcomes[name].is_tuned))
+        candidates: dict[str, float] = {}
+        with self._trial("choosing the ensemble", "The encoders are simply fused"):
+            if self.validation and all(outcomes[name].features for name in names):
+                form = self._form(outcomes, ensemble, form, self.validation)
+                if len(features := self._features(outcomes, form)) > 1:
+                    ensemble, candidates = choose_ensemble(
+                        self.config.ensembles,
+                        ensemble.shares,
+                        features,
+                        build_decoder(self.config.decoder),
+                        self.validation.tasks,
+                        self.balanced,
+                        self.validation.one_domain,
+                    )
+        choice = {"chosen": ensemble.name, "shares": ensemble.shares, "candidates": candidates}
+        self.run_log.update(ensemble=choice)
+        return form, ensemble
+
+    def _form(
+        self, outcomes: Mapping[str, Outcome], fusion: Ensemble, fullest: Form, data: ValidationSet
+    ) -> Form:
         """Choose what to keep of meta-training, and record what it bought."""
-        decoder, tasks = build_decoder(self.config.validation.decoder), validation.tasks
+        decoder = build_decoder(self.config.validation.decoder)
 
         def score(features: Mapping[str, Features]) -> np.ndarray:
-            answers = predict_tasks(decoder, fusion.fuse(features), tasks, self.balanced)
-            return soft_accuracies(answers, tasks)
+            answers = predict_tasks(decoder, fusion.fuse(features), data.tasks, self.balanced)
+            return soft_accuracies(answers, data.tasks)
 
-        forms = choose_forms(
-            lambda whitened, tuned: score(self._features(outcomes, whitened, tuned)),
-            can_whiten=any(each.whitening for each in outcomes.values()),
-            tails=[name for name in fusion.shares if outcomes[name].is_tuned],
-            datasets=validation.datasets,
+        form, gains = choose_form(
+            lambda form: score(self._features(outcomes, form)),
+            fullest,
+            data.datasets,
+            data.one_domain,
         )
-        steps = forms.scores
+        steps = gains.steps
         if any(outcomes[n].features is not outcomes[n].first_features for n in fusion.shares):
             first = {n: each.first_features for n, each in outcomes.items() if each.first_features}
-            steps = {"frozen": float(score(first).mean()), "trained": steps["frozen"]} | {
-                step: value for step, value in steps.items() if step != "frozen"
-            }
-        self.run_log.update(gains={"steps": steps, "added": forms.added})
-        return forms
+            steps = {"frozen": float(score(first).mean()), "trained": steps.pop("frozen")} | steps
+        self.run_log.update(gains={"steps": steps, "added": gains.added, "emphasis": form.emphasis})
+        return form
 
-    def _features(
-        self, outcomes: Mapping[str, Outcome], whitened: bool, tuned: Collection[str]
-    ) -> dict[str, Features]:
+    def _features(self, outcomes: Mapping[str, Outcome], form: Form) -> dict[str, Features]:
         device = first_device(self.config.devices)
-        found = {name: each.form(whitened, name in tuned)[1] for name, each in outcomes.items()}
+        found = {name: each.in_form(form, name)[1] for name, each in outcomes.items()}
         return {name: features.to(device) for name, features in found.items() if features}
 
     def _try_adaptation(self, learner: Learner, validation: ValidationSet) -> Learner:

@@ -13,7 +13,7 @@ from ..budget.deadline_guard import DeadlineGuard
 from ..budget.timer import Timer
 from ..data.pixels import to_floats
 from ..data.run_context import RunContext
-from ..decoders.prototypes import mct
+from ..decoders.prototypes import mct, prototypes
 from ..features import Features
 from ..learner import Learner
 from ..learner.embedder import MemberFailed
@@ -66,7 +66,8 @@ class MetaTester:
             for part in (support, query)
         )
         centre = known.mean(0)
-        return mct(Features.of(known - centre), labels, Features.of(unknown - centre)).numpy()
+        decoder = prototypes if self._guard.learner.decoder.setting == "inductive" else mct
+        return decoder(Features.of(known - centre), labels, Features.of(unknown - centre)).numpy()
 
 
 class _Hang(Exception):

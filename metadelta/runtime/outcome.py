@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..encoders.encoder import Encoder
+from ..encoders.tail import TUNED
+from ..ensemble import Form
 from ..features import Features
 from ..learner import Member
 from ..training.whitening import whiten
@@ -26,15 +29,23 @@ class Outcome:
     def is_tuned(self) -> bool:
         return bool(self.with_tail and self.tail_features)
 
-    def form(self, whitened: bool, tuned: bool) -> tuple[Member, Features | None]:
-        """The member and its features, with or without its whitening and its tail."""
+    def in_form(self, form: Form, name: str) -> tuple[Member, Features | None]:
+        """The member and its features as this form has them, where the worker has this name."""
         member, features = self.member, self.features
-        if tuned and features and self.with_tail and self.tail_features:
-            member, weight = self.with_tail, member.config.training.tuned_weight
+        if name in form.tuned and features and self.with_tail and self.tail_features:
+            weight = form.emphasis * member.config.training.tuned_weight
+            member = _reweighted(self.with_tail, form.emphasis)
             features = Features.fuse([features, self.tail_features], [1, weight])
-        if whitened and features and self.whitening:
+        if form.whitened and features and self.whitening:
             # A worker that was lost may have left its tail with no matrix.
             unchanged = [torch.empty(0, width) for width in features.widths[len(self.whitening) :]]
             matrices = (*self.whitening, *unchanged)[: len(features.blocks)]
             return replace(member, whitening=matrices), whiten(features, matrices)
         return member, features
+
+
+def _reweighted(member: Member, emphasis: float) -> Member:
+    blocks = member.config.blocks | {TUNED: emphasis * member.config.blocks[TUNED]}
+    encoder = Encoder(member.encoder.network, blocks).eval()
+    encoder.tail = member.encoder.tail
+    return replace(member, config=replace(member.config, blocks=blocks), encoder=encoder)

@@ -7,8 +7,9 @@ from metadelta.data.tasks import Span, TaskShape, draw_task
 from metadelta.decoders.kernel import ridge
 from metadelta.ensemble import (
     Ensemble,
+    Form,
     choose_ensemble,
-    choose_forms,
+    choose_form,
     is_clear_gain,
     predict_tasks,
     soft_accuracies,
@@ -110,9 +111,19 @@ def test_soft_accuracy_sees_a_gain_where_no_answer_flips_and_ignores_temperature
 def test_only_what_clearly_harms_the_ensemble_is_left_out(whitening, kept):
     effects = {"good": 0.03, "idle": 0, "bad": -0.04}
 
-    def judge(whitened, tuned):
-        return np.full(8, 0.8 + whitening * whitened + sum(effects[name] for name in tuned))
+    def judge(form):
+        tails = sum(effects[name] for name in form.tuned) * (form.emphasis == 1)
+        return np.full(8, 0.8 + whitening * form.whitened + tails - 0.1 * (form.emphasis != 1))
 
-    forms = choose_forms(judge, True, list(effects), np.zeros(8, int))
-    assert (forms.whitened, forms.tuned) == (kept, {"good", "idle"})
-    assert forms.added == pytest.approx(effects)
+    form, gains = choose_form(judge, Form(True, frozenset(effects)), np.zeros(8, int), True)
+    assert form == Form(kept, frozenset(["good", "idle"]))
+    assert gains.added == pytest.approx(effects)
+
+
+@pytest.mark.parametrize(("one_domain", "emphasis"), [(True, 4), (False, 1)])
+def test_tails_may_outweigh_frozen_features_only_within_a_domain(one_domain, emphasis):
+    def judge(form):
+        return np.full(8, 0.5 + 0.1 * form.emphasis * len(form.tuned))
+
+    form, _ = choose_form(judge, Form(False, frozenset("a")), np.zeros(8, int), one_domain)
+    assert form.emphasis == emphasis

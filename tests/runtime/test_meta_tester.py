@@ -56,3 +56,13 @@ def test_a_task_is_answered_without_a_faulty_encoder(faulty, monkeypatch, capsys
 
 def test_a_lone_encoder_that_hangs_costs_only_accuracy(monkeypatch):
     assert answer({"faulty": member(Hangs())}, monkeypatch).argmax(1).tolist() == LABELS.tolist()
+
+
+def test_an_inductive_run_stays_inductive_when_it_must_hurry(monkeypatch):
+    monkeypatch.setattr(DeadlineGuard, "must_hurry", lambda _: True)
+    context = RunContext(None, TestSize(2, 6, 6), "cross-domain", 16, True, 0)
+    learner = Learner.fused({"a": member(torch.nn.Flatten())}, DecoderConfig(inductive=True))
+    tester = MetaTester(learner, context, Timer.of(100), RunLog())
+    query = torch.rand(6, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    among_all, among_few = (tester.answer(IMAGES, LABELS, part) for part in (query, query[:2]))
+    np.testing.assert_allclose(among_all[:2], among_few, atol=1e-5)

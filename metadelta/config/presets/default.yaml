@@ -1,5 +1,6 @@
 # Our best for its time. Each worker's levels run from cheap to good; the planner climbs them
-# as far as the budget allows, in the order of the workers.
+# as far as the budget allows, in the order of the workers. ConvNeXt and ResNet gained nothing from
+# brief tuning, so they train only where the budget is long.
 time_budget: 1800
 workers:
   dinov2:
@@ -35,7 +36,7 @@ workers:
       - [{size: 160}]
       - [{size: 192}]
       - [{size: 224}]
-    training: {<<: *tail, stages: 1, tokens: null, learning_rate: 2e-4}
+    training: {<<: *tail, stages: 2, tokens: null, min_batches: 400}
   mobilenet:
     encoder: mobilenetv2_100.ra_in1k
     weight: 0.5
@@ -43,7 +44,7 @@ workers:
     levels:
       - [{size: 128}]
       - [{size: 192}]
-    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 5e-4}
+    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 5e-4, tuned_weight: 2}
     adaptation: {steps: 10}
   resnet:
     encoder: resnet18.a1_in1k
@@ -52,7 +53,7 @@ workers:
     blocks: {final: 0.3, centre.4: 0.2, centre.3: 0.3, spread.2: 0.2}
     levels:
       - [{size: 128}]
-    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 3e-4}
+    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 3e-4, min_batches: 400}
     adaptation: {steps: 10}
   scratch:
     encoder: conv4
