@@ -204,7 +204,7 @@ def answering(learner: Learner, data: Batch, scale: Scale, seconds: float) -> Sp
     def work() -> int:
         done, end = 0, time.monotonic() + seconds
         while done < scale.tasks and time.monotonic() < end:
-            ways, shots = random.integers(2, scale.classes + 1), random.integers(1, 21)
+            ways, shots = random.integers([2, 1], [scale.classes + 1, 21]).tolist()
             drawn = rows[random.permutation(40)][:, random.permutation(scale.classes)[:ways]]
             support, query = floats[drawn[:shots].flatten()], floats[drawn[-20:].flatten()]
             learner.fit(support, torch.arange(ways).repeat(shots)).predict(query, balanced=True)
@@ -261,7 +261,8 @@ def utilisation(device: torch.device) -> Iterator[list[int]]:
     """Yield a list that gets the driver's figure for the card, a few times a second."""
     samples: list[int] = []
     # The driver may number the cards otherwise than CUDA does.
-    uuid = device.type == "cuda" and getattr(torch.cuda.get_device_properties(device), "uuid", "")
+    card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    uuid = getattr(card, "uuid", None)
     if not (uuid and shutil.which("nvidia-smi")):
         yield samples
         return
