@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import runpy
 import shutil
 import time
@@ -15,14 +16,23 @@ import pytest
 import torch
 from gpu.cards import Cards
 from gpu.learners import IMAGES, LABELS, answer
-from helpers import SAMPLE, TEST, TRAIN, metadelta
+from helpers import SAMPLE, TEST, TRAIN, digits, metadelta
 from typer.testing import CliRunner
 
 from benchmarks import gpu as benchmark
 from metadelta import FewShotClassifier
 from metadelta.budget.timer import Timer
 from metadelta.cli.app import app
-from metadelta.config import Adaptation, Config, Plan, Training, View, WorkerConfig, WorkerPlan
+from metadelta.config import (
+    Adaptation,
+    Config,
+    Lifelong,
+    Plan,
+    Training,
+    View,
+    WorkerConfig,
+    WorkerPlan,
+)
 from metadelta.data.pool import LabelledImages
 from metadelta.data.run_context import RunContext, TestSize
 from metadelta.encoders import build_encoder
@@ -174,6 +184,20 @@ def test_fit_and_predict_answer_as_on_the_cpu(request, simulate, tiny_config, tm
     assert answers[device] == answers["cpu"] and len(answers["cpu"]) == 1 + len(TRAIN[0])
     new = TEST[0][::8]
     np.testing.assert_allclose(*(model.predict_proba(new) for model in models.values()), atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lifelong", [None, Lifelong(epochs=1, steps=2)])
+def test_a_classifier_trains_on_the_card_and_is_pickled_without_it(gpu, tmp_path, lifelong):
+    adaptation = Adaptation(steps=2, images=8, always=not lifelong)
+    worker = WorkerConfig("strokes", levels=((View(16),),), adaptation=adaptation)
+    Config({"a": worker}, precision="float32", lifelong=lifelong).save(tmp_path / "config.yaml")
+    answers = []
+    for device in ("cpu", "cuda:0"):
+        model = FewShotClassifier(config=tmp_path / "config.yaml", device=device)
+        model.fit(*digits(range(3), range(4))).add(*digits([3], range(4)))
+        answers.append(pickle.loads(pickle.dumps(model)).predict_proba(TEST[0][::8]))
+    np.testing.assert_allclose(*answers, atol=0.05)
 
 
 @pytest.mark.slow
