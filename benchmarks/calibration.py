@@ -10,7 +10,7 @@ from torch import Tensor
 from metadelta import FewShotClassifier
 from metadelta.classifier.evaluation import Evaluation
 from metadelta.cli.tables import print_table
-from metadelta.data.datasets import read_dataset
+from metadelta.data.datasets import Dataset, read_dataset
 from metadelta.features import Features
 
 from .common import head_of
@@ -34,12 +34,12 @@ def main(
     seed: int = 93,
 ) -> None:
     """`draws` tasks for each data set and number of ways. `cache` keeps the sets' features."""
-    embedded = [_embedded(folder, preset, cache) for folder in sets]
+    datasets = [(embedded(d, preset, cache), np.asarray(d.labels)) for d in map(read_dataset, sets)]
     table, random = [HEADER], np.random.default_rng(seed)
     for shots in SHOTS:
         tasks = [
             _task(features, labels, ways, shots, random)
-            for features, labels in embedded
+            for features, labels in datasets
             for ways in WAYS * draws
         ]
         held_out, estimate, rejected = 100 * np.mean([shares for shares, _ in tasks], axis=0)
@@ -57,18 +57,17 @@ def main(
     print_table(table, "markdown")
 
 
-def _embedded(folder: Path, preset: str, cache: Path | None) -> tuple[Features, np.ndarray]:
-    file = cache and cache / f"{preset}_{folder.name}.pt"
+def embedded(dataset: Dataset, preset: str, cache: Path | None) -> Features:
+    """A model keeps its examples' features, so one fit embeds every image of a set once."""
+    file = cache and cache / f"{preset}_{dataset.name}.pt"
     if file and file.exists():
         saved = torch.load(file)
-        features = Features(tuple(saved["blocks"]), tuple(saved["weights"]))
-        return features, np.asarray(saved["labels"])
-    dataset = read_dataset(folder)
-    examples = FewShotClassifier(preset).fit(dataset.files, dataset.labels).model_.examples
+        return Features(tuple(saved["blocks"]), tuple(saved["weights"]))
+    features = FewShotClassifier(preset).fit(dataset.files, dataset.labels).model_.examples.features
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(vars(examples.features) | {"labels": examples.labels.tolist()}, file)
-    return examples.features, examples.labels.numpy()
+        torch.save(vars(features), file)
+    return features
 
 
 def _task(
@@ -84,12 +83,12 @@ def _task(
     )
     shown, truth = (torch.arange(ways).repeat_interleave(n) for n in (shots, QUERIES))
     head = head_of(features[rows[:, :shots].ravel()], shown)
-    scores = head.scores(features[rows[:, shots:].ravel()])
+    scores, familiarity = head.judge(features[rows[:, shots:].ravel()])
     confidence, predicted = head.probabilities(scores).max(1)
     outcomes = (
         predicted == truth,
-        head.held_out.argmax(1) == shown,
-        scores.amax(1) < head.calibration.unknown_below,
+        head.held_out.scores.argmax(1) == shown,
+        familiarity < head.calibration.unknown_below,
     )
     return [float(each.double().mean()) for each in outcomes], [truth, predicted, confidence]
 

@@ -23,25 +23,24 @@ from metadelta.cli.tables import print_table
 from metadelta.harness.ingestion.job import draw_protocol_tasks
 from metadelta.harness.metrics import mean_and_interval, task_metrics
 
+from .calibration import embedded
 from .common import head_of, timed
 
 app = typer.Typer(help=__doc__)
 
 
 @app.command()
-def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93) -> None:
+def tasks(
+    data: Path, preset: str = "default", count: int = 100, cache: Path | None = None, seed: int = 93
+) -> None:
     """The challenge's test tasks, an image at a time. The set's other classes are the unknown."""
     datasets, drawn = draw_protocol_tasks(data, "cross-domain", count, seed)
-    # A model keeps its examples' features, so one fit a data set embeds every image once.
-    features = []
-    for dataset in datasets:
-        model = FewShotClassifier(preset).fit(dataset.files, dataset.labels).model_
-        features.append(model.examples.features)
+    features = [embedded(dataset, preset, cache) for dataset in datasets]
     scores, areas, outcomes = [], [], []
     for task in drawn:
         dataset, labels = datasets[task.dataset], torch.tensor(task.support_labels)
         head = head_of(features[task.dataset][task.support], labels)
-        raw = head.scores(features[task.dataset])
+        raw, familiarity = head.judge(features[task.dataset])
         probabilities = head.probabilities(raw).numpy()
         answer = probabilities[task.query]
         scores.append(task_metrics(task.query_labels, answer, task.ways)["normalized_accuracy"])
@@ -50,7 +49,7 @@ def tasks(data: Path, preset: str = "default", count: int = 100, seed: int = 93)
             rows = np.concatenate([task.query, strangers])
             known = np.arange(len(rows)) < len(task.query)
             areas.append(
-                [roc_auc_score(known, s[rows].max(1)) for s in (raw.numpy(), probabilities)]
+                [roc_auc_score(known, s[rows]) for s in (familiarity, probabilities.max(1))]
             )
     evaluation = Evaluation(*map(np.concatenate, zip(*outcomes, strict=True)))
     print("Normalized accuracy: {:.2%} ± {:.2%}".format(*mean_and_interval(scores)))

@@ -12,23 +12,31 @@ from ..errors import MetaDeltaError, listing
 from .inputs import labelled, like_classes
 from .model import Model
 from .outputs.predictions import HEADER, UNKNOWN, UNREADABLE
+from .outputs.worklists import SUGGESTIONS_HEADER
 
 _MAX_DRIFT = 0.1  # The most that a confidence may differ between machines and precisions.
 _ROUNDING = 5.1e-5  # Confidences are written with four decimals.
 
 
 def read_additions(model: Model, path: Path) -> tuple[list[Picture], np.ndarray]:
-    """Read class folders, a CSV of labels, or the corrected rows of a predictions file."""
-    if not (path.is_file() and has_columns(path, HEADER)):
-        pictures, labels = labelled(path, None, fewest_classes=1)
-    elif rows := _corrected_rows(model, path):
-        pictures, labels = [file for file, _ in rows], np.array([label for _, label in rows])
+    """Read class folders, a CSV of labels, corrected predictions or labelled suggestions."""
+    if path.is_file() and has_columns(path, HEADER):
+        if not (rows := _corrected_rows(model, path)):
+            raise MetaDeltaError(
+                f"No row of {path} has been corrected. Change a label, or clear a confidence to "
+                "confirm its row."
+            )
+    elif path.is_file() and has_columns(path, SUGGESTIONS_HEADER):
+        cells = read_columns(path, ["file", "label"], may_be_empty=["label"])
+        if not (
+            rows := [(_image_path(path.parent, file), label) for file, label in cells if label]
+        ):
+            raise MetaDeltaError(f"No row of {path} has a label. Fill in the column 'label'.")
     else:
-        raise MetaDeltaError(
-            f"No row of {path} has been corrected. Change a label, or clear a confidence to "
-            "confirm its row."
-        )
-    return pictures, like_classes(labels, model.classes)
+        pictures, labels = labelled(path, None, fewest_classes=1)
+        return pictures, like_classes(labels, model.classes)
+    labels = np.array([label for _, label in rows])
+    return [file for file, _ in rows], like_classes(labels, model.classes)
 
 
 def _corrected_rows(model: Model, path: Path) -> list[tuple[Path, str]]:

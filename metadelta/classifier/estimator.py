@@ -5,18 +5,27 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+import torch
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
 from ..budget.timer import Timer
 from ..data.io.chunks import vector_length
+from ..data.io.images import Picture
+from ..data.sources import Split
 from ..errors import MetaDeltaError
 from ..features import Features
 from .corrections import read_additions
-from .editing import renamed, with_examples, without
+from .editing import renamed, with_calibration, with_examples, without
 from .examples import Progress
 from .fitting import Fitting
 from .inputs import as_labels, as_pictures, labelled, like_classes
@@ -27,10 +36,15 @@ from .settings import FitSettings, load_fit_config, stated_time_budget
 from .storage import load_model, save_model
 from .suggesting import suggest
 
+if TYPE_CHECKING:
+    from .evaluation import Evaluation
+
 MAX_EXAMPLES = 50_000  # Labelled and unlabelled together.
 
 
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(
+    ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Classify images from a few labelled examples of each class.
 
     Images are paths, PIL images or arrays; the rows of a matrix are feature vectors. Labels are
@@ -117,13 +131,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         model = self._model()
         if labels is None and isinstance(images, str | os.PathLike):
             images, labels = read_additions(model, Path(images))
-        pictures, values = labelled(self._checked(images), labels, fewest_classes=1)
-        if values.dtype.kind == "U":
-            values = like_classes(values, model.classes)
-        elif model.classes.dtype.kind == "U":
-            raise MetaDeltaError(
-                f"The labels must be like the model's, such as {model.classes[0].item()!r}."
-            )
+        pictures, values = self._labelled(images, labels, "train")
         _require_room(len(model.examples) + len(pictures))
         self.model_ = with_examples(model, pictures, values, progress)
         return self
@@ -152,6 +160,47 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         pictures = as_pictures([images] if is_name else self._checked(images))
         self.model_ = without(self._model(), as_labels(classes).tolist(), pictures)
         return self
+
+    def calibrate(
+        self,
+        images: Any,
+        labels: Any = None,
+        others: Any = None,
+        *,
+        progress: Progress = lambda _: None,
+    ) -> "FewShotClassifier":
+        """Fit the confidence and the `unknown` threshold on held-out images. No label changes.
+
+        `others` are images of none of the classes. The model keeps the features of both, and
+        calibrates on them again after `add`, `rename` and `remove`.
+        """
+        pictures, values = self._labelled(images, labels, "test")
+        strangers = self._others(others)
+        _require_room(len(pictures) + len(strangers))
+        self.model_ = with_calibration(self._model(), pictures, values, strangers, progress)
+        return self
+
+    def evaluate(
+        self,
+        images: Any,
+        labels: Any = None,
+        others: Any = None,
+        *,
+        progress: Progress = lambda _: None,
+    ) -> "Evaluation":
+        """Measure the model on labelled images, and its rejection of `others`, if given.
+
+        Images that it was fitted on are left out.
+
+        >>> model = FewShotClassifier().fit([[0], [9]], list("ab"))
+        >>> outcome = model.evaluate([[0], [1], [8]], list("aaa"))
+        >>> outcome.accuracy, outcome.mistakes()[0]["image"]
+        (0.5, 'image 2')
+        """
+        from .evaluation import evaluate_unseen  # Slow to import, and `predict` has no use for it.
+
+        pictures, values = labelled(self._checked(images), labels, fewest_classes=1, split="test")
+        return evaluate_unseen(self._model(), pictures, values, self._others(others), progress)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -190,6 +239,18 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Return how much each image is like the examples. Low values mean none of the classes."""
         return np.concatenate([part.familiarity for part in self.answers(images)])
 
+    def transform(self, images: Any) -> np.ndarray:
+        """Return the embeddings, of shape (images, width), in float32.
+
+        >>> FewShotClassifier().fit([[0, 5], [9, 1]], list("ab")).transform([[3, 3]]).shape
+        (1, 2)
+        """
+        return _matrix(self.embed(images))
+
+    def fit_transform(self, images: Any, y: Any = None, **options: Any) -> np.ndarray:
+        """`fit`, and return the labelled images' embeddings without computing them again."""
+        return _matrix(self.fit(images, y, **options).model_.labelled.features)
+
     def embed(self, images: Any, *, progress: Progress = lambda _: None) -> Features:
         """Embed images once, for many calls of `suggest`, `nearest` or the `predict` methods.
 
@@ -221,7 +282,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return suggest(self._model(), self.embed(images), _positive("n", n))
 
     def review(self) -> Review:
-        """Each class's leave-one-out accuracy, and the examples that look mislabelled or copied."""
+        """Each class's leave-one-out accuracy, and every example ranked by how wrong it looks."""
         return review(self._model())
 
     def save(self, path: str | Path) -> None:
@@ -248,9 +309,34 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             return iter([self._model().answer_embedded(images)])
         return self._model().answer_all(as_pictures(self._checked(images)), progress)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return sum(self._model().examples.features.widths)
+
+    def _labelled(self, images: Any, labels: Any, split: Split) -> tuple[list[Picture], np.ndarray]:
+        """More images, with labels of the model's own kind."""
+        classes = self.classes_
+        pictures, values = labelled(self._checked(images), labels, fewest_classes=1, split=split)
+        if values.dtype.kind != "U" and classes.dtype.kind == "U":
+            raise MetaDeltaError(
+                f"The labels must be like the model's, such as {classes[0].item()!r}."
+            )
+        return pictures, like_classes(values, classes)
+
+    def _others(self, others: Any) -> list[Picture]:
+        pictures = [] if others is None else as_pictures(self._checked(others))
+        if others is not None and not pictures:
+            raise MetaDeltaError("There are no images among the others. Leave them out.")
+        return pictures
+
     def _checked(self, images: Any) -> Any:
-        takes_vectors = len(self._model().input_shape) == 1
-        return checked_rows(self, images) if takes_vectors and is_matrix(images) else images
+        are_rows = self._model().takes_vectors and is_matrix(images)
+        return checked_rows(self, images) if are_rows else images
 
     def _settings(self, for_vectors: bool, has_unlabelled: bool) -> FitSettings:
         if for_vectors and self.image_size:
@@ -261,6 +347,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             preset = "vectors"
         config = load_fit_config(preset, file, bool(learner), has_unlabelled)
         return FitSettings(config, learner, self.image_size, self.adapt)
+
+
+def _matrix(features: Features) -> np.ndarray:
+    return features.to(torch.float32).flat().numpy().copy()
 
 
 def _positive(name: str, count: int) -> int:

@@ -23,16 +23,15 @@ from ..learner import Learner, Member, load_learner
 from ..system.files import saved_learner
 from .budget import within_budget
 from .encoding import as_trained, new_learner, reading_shape
-from .examples import UNLABELLED, Examples, Progress, embed_examples
+from .examples import UNLABELLED, Examples, Progress, embed_examples, read_for
 from .head import Head, calibrated, fit_head
-from .held_out import held_out_scores
 from .inputs import names_of
 from .lifelong import trained_on_base
 from .model import Model
 from .settings import FitSettings, is_ready
 from .tuning import Tuner, adapted_by, suited_challengers
 
-_EMBEDDING_SHARE = 0.6  # Of a time budget, when some encoder is sure to be trained first.
+_EMBEDDING_SHARE = 0.6  # The part of a time budget for embedding, if an encoder must train too.
 _CROSS_FITTING_FOLDS = 3
 _ENOUGH_JUDGED = 1000  # Cross-fitting trains no further fold once so many examples are judged.
 _FOLD_TIME_MARGIN = 1.3  # A fold starts only if this many times its expected time is left.
@@ -40,6 +39,8 @@ _FOLD_TIME_MARGIN = 1.3  # A fold starts only if this many times its expected ti
 
 @dataclass
 class Fitting:
+    """One fit: choose the encoders, train them if asked, embed the images and fit the head."""
+
     settings: FitSettings
     pictures: list[Picture]
     labels: np.ndarray
@@ -50,19 +51,19 @@ class Fitting:
         self._config = self.settings.config
         self._classes, numbers = np.unique(self.labels, return_inverse=True)
         self._targets = torch.from_numpy(numbers)
-        self._everything = self.pictures + self.unlabelled
-        self._shape = reading_shape(self._everything, self.settings.image_size)
+        self._all_pictures = self.pictures + self.unlabelled
+        self._shape = reading_shape(self._all_pictures, self.settings.image_size)
 
     def run(self, progress: Progress) -> Model:
-        config, first = self._config, self._first_learner()
+        config, first = self._config, self._initial_learner()
         start = time.monotonic()
-        learner = self._base_trained(self._trained(first), self._targets >= 0)
+        learner = self._placed_and_base_trained(self._tuned(first), self._targets >= 0)
         training_seconds = time.monotonic() - start
         targets = torch.cat([self._targets, torch.full([len(self.unlabelled)], UNLABELLED)])
-        names = names_of(self._everything)
-        chunks = read_all(self._everything, learner.input_shape(self._shape[-1]))
+        names = names_of(self._all_pictures)
+        chunks = read_for(learner, self._all_pictures, learner.input_shape(self._shape[-1]))
         examples = embed_examples(learner, chunks, targets, names, progress)
-        if untrained := self._before_training(learner, first):
+        if untrained := self._untrained_members(learner, first):
             seconds = training_seconds + sum(learner.embedder.seconds[name] for name in untrained)
             head = self._cross_fitted_head(learner, untrained, examples, seconds)
             examples = replace(examples, trained_on=targets != UNLABELLED)
@@ -71,8 +72,8 @@ class Fitting:
         side = self._shape[-1]
         return Model(learner, side, self._classes, examples, head, config.lifelong, config.devices)
 
-    def _base_trained(self, learner: Learner, shown: Tensor) -> Learner:
-        """The learner on its devices, after lifelong learning's first session if there is one."""
+    def _placed_and_base_trained(self, learner: Learner, shown: Tensor) -> Learner:
+        """The learner on its devices, and for lifelong learning trained on the base classes."""
         config = self._config
         learner = replace(learner, decoder=config.decoder)
         learner = learner.on(config.devices, config.precision, cache_megabytes=0)
@@ -80,15 +81,15 @@ class Fitting:
             return learner
         return trained_on_base(learner, self._read(shown), config, self.timer)
 
-    def _before_training(self, learner: Learner, first: Learner) -> dict[str, Member]:
+    def _untrained_members(self, learner: Learner, first: Learner) -> dict[str, Member]:
         """The members that have trained on the examples, each with the encoder that it began as."""
         members = {}
         for name, member in learner.members.items():
-            began = first.members.get(name)
-            if began and member.encoder is began.encoder:
+            initial_member = first.members.get(name)
+            if initial_member and member.encoder is initial_member.encoder:
                 continue
-            if began and began.config == member.config:
-                encoder = began.encoder
+            if initial_member and initial_member.config == member.config:
+                encoder = initial_member.encoder
             else:  # It is a challenger.
                 encoder = build_encoder(member.config, self._config.seed)
             members[name] = replace(member, encoder=encoder)
@@ -109,9 +110,9 @@ class Fitting:
             timer = Timer.of(self.timer.left() / _FOLD_TIME_MARGIN)
             tuner = self._tuner(lambda wanted: self._read(wanted & shown), timer)
             fold = tuner.adapt_members(Learner.fused(untrained, learner.decoder))
-            fold = self._base_trained(fold, shown)
-            pictures = list(compress(self._everything, used.tolist()))
-            chunks = read_all(pictures, learner.input_shape(self._shape[-1]))
+            fold = self._placed_and_base_trained(fold, shown)
+            pictures = list(compress(self._all_pictures, used.tolist()))
+            chunks = read_for(fold, pictures, learner.input_shape(self._shape[-1]))
             blanks = [""] * len(pictures)
             fresh = embed_examples(fold, chunks, examples.labels[used], blanks, lambda _: None)
             # The other members' features are as they were.
@@ -124,21 +125,20 @@ class Fitting:
             return Features(tuple(blocks), examples.features.weights)
 
         head = fit_head(replace(examples, trained_on=examples.labels >= 0), learner)
-        held_out = held_out_scores(
-            head.decoder, examples, self.timer, reembed, _CROSS_FITTING_FOLDS
+        return calibrated(
+            head.decoder, examples, learner, self.timer, reembed, _CROSS_FITTING_FOLDS
         )
-        return calibrated(head.decoder, examples, learner, held_out=held_out)
 
     def _tuner(self, read: Callable[[Tensor], Batch], timer: Timer) -> Tuner:
-        side, count = self._shape[-1], len(self._everything)
+        side, count = self._shape[-1], len(self._all_pictures)
         return Tuner(self._config, self._targets, read, side, count, timer)
 
     def _read(self, wanted: Tensor) -> Batch:
-        """Only training needs pixels in one piece."""
+        """The examples that a mask picks, all in memory at once, as training needs them."""
         pictures = [self.pictures[row] for row in torch.where(wanted)[0].tolist()]
         return Batch(read_together(pictures, self._shape), self._targets[wanted])
 
-    def _first_learner(self) -> Learner:
+    def _initial_learner(self) -> Learner:
         config = self._config
         if self.settings.learner:
             learner = as_trained(load_learner(saved_learner(self.settings.learner), config.plugins))
@@ -149,7 +149,7 @@ class Fitting:
             )
             for member in learner.members.values():
                 if member.config.inputs and not member.config.weights:
-                    learn_scales(member.encoder, read_together(self._everything, self._shape))
+                    learn_scales(member.encoder, read_together(self._all_pictures, self._shape))
         if self.settings.adapt:
             learner = learner.with_members(
                 {
@@ -163,7 +163,7 @@ class Fitting:
         return learner
 
     def _workers(self) -> dict[str, WorkerConfig]:
-        """Those that are pretrained or will train; with none such, the challengers."""
+        """The workers that are pretrained or will be trained, or else the challengers."""
         workers = {
             name: worker
             for name, worker in self._config.active_workers(self._shape[-1]).items()
@@ -176,13 +176,14 @@ class Fitting:
         return workers
 
     def _challengers(self) -> dict[str, WorkerConfig]:
-        """A given learner, and the lifelong method, say for themselves which encoders there are."""
+        """There are none for vectors, for a given learner or for lifelong learning."""
         if len(self._shape) == 1 or self.settings.learner or self._config.lifelong:
             return {}
         sample = self.pictures[:: math.ceil(len(self.pictures) / CHUNK)]
         return suited_challengers(self._config, next(read_chunks(sample, self._shape)).pixels)
 
-    def _trained(self, learner: Learner) -> Learner:
+    def _tuned(self, learner: Learner) -> Learner:
+        """The learner cut down to the time budget, and then adapted or joined by challengers."""
         adapts = any(member.config.adaptation.always for member in learner.members.values())
         timer, challengers, seconds = Timer.of(self.timer.left()), {}, 0.0
         if math.isfinite(timer.left()) and len(self._shape) > 1:
@@ -191,12 +192,12 @@ class Fitting:
             trains = adapts or any(worker.for_drawings for worker in challengers.values())
             share = _EMBEDDING_SHARE if trains else 1
             learner, seconds = within_budget(
-                learner, self._config, self._everything, self._shape, timer, share
+                learner, self._config, self._all_pictures, self._shape, timer, share
             )
             timer.reserve(seconds)
         tuner = self._tuner(self._read, timer)
         if challengers:
-            return tuner.with_challengers(learner, challengers, seconds / len(self._everything))
+            return tuner.with_challengers(learner, challengers, seconds / len(self._all_pictures))
         adapted = tuner.adapt_members(learner) if adapts else learner
         for name, member in learner.members.items():
             is_random = not (

@@ -1,7 +1,7 @@
 """The fitted decoder on top of the features, with its calibration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,15 +12,19 @@ from ..encoders.vectors import Standardised, learn_scales
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner
-from .calibration import Calibration, calibrate
-from .examples import UNLABELLED, Examples
-from .held_out import Reembed, fitted, held_out_scores
+from .calibration import Calibration, calibrate_on_examples, calibrate_on_unseen
+from .examples import Examples, in_chunks
+from .held_out import HeldOut, Reembed, fitted, score_held_out
+from .profiles import ClassProfiles, fit_profiles
 
 
 @dataclass(frozen=True)
 class Head:
+    """`scores`, `probabilities` and `familiarity` are plain tensor code, which can be traced."""
+
     decoder: InductiveDecoder
-    held_out: Tensor  # Each labelled example's scores from a fit without it, or else NaN.
+    profiles: ClassProfiles | None  # None for vectors, whose length matters.
+    held_out: HeldOut
     calibration: Calibration
 
     def scores(self, features: Features) -> Tensor:
@@ -33,7 +37,19 @@ class Head:
 
     def familiarity(self, features: Features, scores: Tensor) -> Tensor:
         """Of shape (images,). Below `calibration.unknown_below`, an image is of no class."""
-        return scores.amax(1)
+        return self.profiles.familiarity(features) if self.profiles else scores.amax(1)
+
+    def judge(self, features: Features) -> tuple[Tensor, Tensor]:
+        """The scores and the familiarity of any number of images, a chunk at a time."""
+        parts = [features[rows] for rows in in_chunks(len(features))]
+        scores = [self.scores(part) for part in parts]
+        return torch.cat(scores), torch.cat(list(map(self.familiarity, parts, scores)))
+
+    def calibrated_on(self, unseen: Examples) -> "Head":
+        """`unseen` are no examples of the model. Those with no label are of other things."""
+        scores, familiarity = self.judge(unseen.features)
+        calibration = calibrate_on_unseen(self.decoder, scores, familiarity, unseen.labels)
+        return replace(self, calibration=calibration)
 
 
 def fit_head(examples: Examples, learner: Learner, timer: Timer | None = None) -> Head:
@@ -55,22 +71,23 @@ def calibrated(
     examples: Examples,
     learner: Learner,
     timer: Timer | None = None,
-    held_out: Tensor | None = None,
+    reembed: Reembed | None = None,
+    folds: int | None = None,
 ) -> Head:
-    """The head for a fitted decoder. `held_out` scores are computed, unless they are given."""
-    if held_out is None:
-        reembed = _restandardised(examples, learner)
-        held_out = held_out_scores(decoder, examples, timer or Timer(math.inf), reembed)
-    labels = examples.labels[examples.labels != UNLABELLED]
-    return Head(decoder, held_out, calibrate(decoder, held_out, labels))
+    """The head for a fitted decoder. `reembed` and `folds` are those of `score_held_out`."""
+    of_images = not any(member.config.inputs for member in learner.members.values())
+    labelled, timer = examples.labelled, timer or Timer(math.inf)
+    profiles = fit_profiles(labelled.features, labelled.labels) if of_images else None
+    reembed = reembed or _restandardising(examples)
+    held_out = score_held_out(decoder, examples, timer, of_images, reembed, folds)
+    calibration = calibrate_on_examples(decoder, held_out, labelled.labels, of_images)
+    return Head(decoder, profiles, held_out, calibration)
 
 
-def _restandardised(examples: Examples, learner: Learner) -> Reembed | None:
+def _restandardising(examples: Examples) -> Reembed | None:
     """Columns that were standardised on the examples are standardised again for each refit."""
-    networks = [member.encoder.network for member in learner.members.values()]
-    if len(networks) != 1 or not isinstance(network := networks[0], Standardised):
+    if (vectors := examples.vectors) is None:
         return None
-    vectors = network.inverse(examples.features.flat().float())
 
     def reembed(held: Tensor, used: Tensor) -> Features:
         learn_scales(fresh := Standardised(vectors.shape[1]), vectors[used & ~held])

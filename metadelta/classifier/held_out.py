@@ -1,7 +1,8 @@
 """Each labelled example's scores from a classifier that was fitted without it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ..decoders.inductive import Unlabelled
 from ..features import Features
 from .examples import UNLABELLED, Examples, evenly_spaced
 from .graph import group_labels
+from .profiles import fit_profiles
 
 # From masks of the examples to hold out and to use, to the used ones' features by encoders that
 # learnt nothing from the former. None means that there is no time for it.
@@ -23,6 +25,18 @@ _MAX_REFITTED = 1000  # With more examples, a closed form is accurate, and is us
 _MAX_UNLABELLED = 2000  # A refit takes only so many of them.
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """A row for each labelled example, with NaN where nothing can be said."""
+
+    scores: Tensor  # (examples, classes)
+    familiarity: Tensor  # (examples,)
+
+    @property
+    def judged(self) -> Tensor:
+        return ~self.scores[:, 0].isnan()
+
+
 def fitted(decoder: InductiveDecoder, features: Features, labels: Tensor) -> InductiveDecoder:
     """Fit a decoder to examples, of which some may be `UNLABELLED`."""
     known = labels != UNLABELLED
@@ -31,49 +45,61 @@ def fitted(decoder: InductiveDecoder, features: Features, labels: Tensor) -> Ind
     return decoder.fit(features[known], labels[known], Unlabelled(features[~known], group_labels))
 
 
-def held_out_scores(
+def score_held_out(
     decoder: InductiveDecoder,
     examples: Examples,
     timer: Timer,
+    by_profiles: bool,
     reembed: Reembed | None = None,
     folds: int | None = None,
-) -> Tensor:
-    """Of shape (labelled examples, classes), with NaN where nothing can be said.
+) -> HeldOut:
+    """Fit everything again: without each image in turn where that is quick, or else in folds.
 
-    Everything is really fitted again: without each image in turn where that is quick, and otherwise
-    without each of a few folds. An example is not judged if it is its class's only one, if an
-    encoder has trained on it, or if the time has run out.
+    An example is not judged if it is its class's only one, if an encoder has trained on it, or if
+    the time has run out. Familiarity is `by_profiles`, or else the highest score.
     """
     labels, known = examples.labels, examples.labels != UNLABELLED
     counts = labels[known].bincount()
     judged = known & (counts[labels] > 1) & ~examples.trained_on
     if decoder.refits_for_each_query:
         judged = evenly_spaced(judged, _MAX_REFITTED)
-    if len(labels) > _MAX_REFITTED and known.all() and not folds and judged.any():
-        scores = decoder.loo_scores(examples.features, labels)
-        if scores is not None:
-            return scores.float().where(judged[:, None], torch.nan)
-
     scores = torch.full((len(labels), len(counts)), torch.nan)
+    familiarity = torch.full([len(labels)], torch.nan)
+    closed_form = None
+    if len(labels) > _MAX_REFITTED and known.all() and not folds and judged.any():
+        closed_form = decoder.loo_scores(examples.features, labels)
+    if closed_form is not None:
+        scores = closed_form.float().where(judged[:, None], torch.nan)
+        if not by_profiles:
+            return HeldOut(scores, scores.amax(1))
+
     used = known | evenly_spaced(~known, _MAX_UNLABELLED)
-    unchanged = examples[used].features
-    # Dealt out class by class, so that a fold takes few images from any one.
-    rows = torch.where(judged)[0]
-    rows = rows[labels[rows].argsort(stable=True)]
-    folds = min(len(rows), folds or _affordable_folds(unchanged))
-    # In a random order, so that the folds for which there is time are a fair sample.
-    seconds = 0.0
-    for fold in torch.randperm(folds, generator=torch.Generator().manual_seed(0)).tolist():
+    unchanged, seconds = examples[used].features, 0.0
+    for held in _folds(judged, labels, folds or _affordable_folds(unchanged)):
         start = time.monotonic()
-        held = torch.zeros_like(judged).index_fill_(0, rows[fold::folds], True)
         if timer.left() <= seconds:
             break
         if (features := reembed(held, used) if reembed else unchanged) is None:
             break
-        refitted = fitted(decoder, features[~held[used]], labels[used & ~held])
-        scores[held] = refitted.scores(features[held[used]]).float()
+        queries = features[held[used]]
+        if closed_form is None:
+            refitted = fitted(decoder, features[~held[used]], labels[used & ~held])
+            scores[held] = refitted.scores(queries).float()
+        if by_profiles:
+            shown = known & ~held
+            profiles = fit_profiles(features[shown[used]], labels[shown])
+            familiarity[held] = profiles.familiarity(queries)
         seconds = time.monotonic() - start
-    return scores[known]
+    return HeldOut(scores[known], (familiarity if by_profiles else scores.amax(1))[known])
+
+
+def _folds(judged: Tensor, labels: Tensor, most: int) -> Iterator[Tensor]:
+    """Masks, in a random order, so that those for which there is time are a fair sample."""
+    rows = torch.where(judged)[0]
+    rows = rows[labels[rows].argsort(stable=True)]  # So a fold takes few images from any one class.
+    count = min(len(rows), most)
+    for fold in torch.randperm(count, generator=torch.Generator().manual_seed(0)).tolist():
+        yield torch.zeros_like(judged).index_fill_(0, rows[fold::count], True)
 
 
 def _affordable_folds(features: Features) -> int:

@@ -1,8 +1,10 @@
 """A fitted model. It is never changed: adding to it makes another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,20 @@ import torch
 from torch import Tensor
 
 from ..config import Lifelong
-from ..data.io.chunks import read_all
+from ..data.io.chunks import read_chunks
 from ..data.io.images import Picture
 from ..features import Features
 from ..learner import Learner
-from .examples import Examples, Progress, embed, embed_examples, keys_of
+from .examples import (
+    UNLABELLED,
+    Examples,
+    Progress,
+    embed,
+    embed_examples,
+    in_chunks,
+    read_for,
+)
 from .head import Head
-
-SAME_IMAGE = 0.02  # Rounding alone puts two embeddings of one image less far apart than this.
-
-_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,15 @@ class Model:
     lifelong: Lifelong | None
     devices: tuple[str, ...] = ()  # As the config named them.
     columns: tuple[str, ...] = ()  # The names of a data frame's columns, if it was fitted on one.
+    calibration_set: Examples | None = None  # From `calibrate`. The unlabelled are other things.
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.learner.input_shape(self.image_size)
+
+    @property
+    def takes_vectors(self) -> bool:
+        return len(self.input_shape) == 1
 
     def answer(self, pixels: Tensor) -> Answers:
         """For a tensor of shape (images, *input_shape)."""
@@ -58,31 +69,39 @@ class Model:
         return self.answer_embedded(embed(self.learner, pixels))
 
     def answer_embedded(self, features: Features) -> Answers:
-        scores = self.scores(features)
-        familiarity = self.head.familiarity(features, scores).numpy()
+        scores, familiarity = self.head.judge(features)
         unknown = familiarity < self.head.calibration.unknown_below
-        return Answers(self.head.probabilities(scores).numpy(), familiarity, unknown)
+        probabilities = self.head.probabilities(scores)
+        return Answers(probabilities.numpy(), familiarity.numpy(), unknown.numpy())
 
-    def scores(self, features: Features) -> Tensor:
-        """Of shape (images, classes)."""
-        return torch.cat([self.head.scores(part) for part in _chunks(features)])
+    def read(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
+        """Pixels, of shape (images, *input_shape), a chunk at a time."""
+        return read_for(self.learner, pictures, self.input_shape)
 
     def embed_all(self, pictures: Sequence[Picture], progress: Progress) -> Features:
         """The features, in the number type of the examples'."""
         if not pictures:
             return self.examples.features[:0]
-        chunks, count = read_all(pictures, self.input_shape), len(pictures)
-        return embed_examples(
-            self.learner, chunks, torch.zeros(count), [""] * count, progress
-        ).features
+        labels, names = torch.full([len(pictures)], UNLABELLED), [""] * len(pictures)
+        return embed_examples(self.learner, self.read(pictures), labels, names, progress).features
 
-    def was_fitted_on(self, pixels: Tensor) -> np.ndarray:
-        """Whether each image is, pixel for pixel, one of the labelled examples."""
-        return np.array([key in self._keys for key in keys_of(pixels)], bool)
+    def embed_readable(
+        self, files: Sequence[Path], progress: Progress, on_error: Callable[[str], None]
+    ) -> tuple[list[Path], Features]:
+        """The files that can be read, and their features. The others are reported."""
+        is_readable, parts = [], [self.examples.features[:0]]
+        for chunk in read_chunks(files, self.input_shape):
+            is_readable += [row not in chunk.problems for row in range(len(chunk.pictures))]
+            for problem in chunk.problems.values():
+                on_error(problem)
+            if len(chunk.pixels):
+                parts.append(embed(self.learner, chunk.pixels).to(parts[0].blocks[0].dtype))
+            progress(len(chunk.pictures))
+        return list(compress(files, is_readable)), Features.stack(parts)
 
     def answer_all(self, pictures: Sequence[Picture], progress: Progress) -> Iterator[Answers]:
         """A chunk at a time, and always at least one."""
-        for pixels in read_all(pictures, self.input_shape) if pictures else [torch.empty(0)]:
+        for pixels in self.read(pictures) if pictures else [torch.empty(0)]:
             yield self.answer(pixels)
             progress(len(pixels))
 
@@ -96,14 +115,14 @@ class Model:
 
     def points(self, features: Features) -> Tensor:
         """Rows that lie close together for images that are alike. Vectors keep their length."""
-        return features.flat().float() if len(self.input_shape) == 1 else self.directions(features)
+        return features.flat().float() if self.takes_vectors else self.directions(features)
 
     def neighbours(self, features: Features, count: int) -> tuple[Tensor, Tensor]:
         """The distances to each image's nearest labelled examples, and those examples' rows."""
         count = min(count, len(self.labelled))
         found = [
-            torch.cdist(self.points(part), self._points).topk(count, largest=False)
-            for part in _chunks(features)
+            torch.cdist(self.points(features[rows]), self._points).topk(count, largest=False)
+            for rows in in_chunks(len(features))
         ]
         return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
 
@@ -117,18 +136,9 @@ class Model:
         ]
 
     @cached_property
-    def _keys(self) -> set[str]:
-        return set(self.labelled.keys)
-
-    @cached_property
     def _centre(self) -> Tensor:
         return self.labelled.features.centre()
 
     @cached_property
     def _points(self) -> Tensor:
         return self.points(self.labelled.features)
-
-
-def _chunks(features: Features) -> Iterator[Features]:
-    for start in range(0, max(len(features), 1), _ROWS_AT_ONCE):
-        yield features[start : start + _ROWS_AT_ONCE]

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,14 @@ from torch import Tensor
 from ..config import DecoderConfig, Lifelong, Precision
 from ..config.schema import parse, plain
 from ..decoders import build_inductive_decoder
-from ..encoders.weights import group, grouped, read_weights_file, save_weights
+from ..encoders.weights import (
+    damaged,
+    group,
+    grouped,
+    load_metadata,
+    read_weights_file,
+    save_weights,
+)
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner
@@ -25,11 +32,15 @@ from ..system.files import require_version
 from .calibration import Calibration
 from .examples import UNLABELLED, Examples
 from .head import Head, calibrated
+from .held_out import HeldOut
 from .model import Model
+from .profiles import ClassProfiles
+from .standardising import standardiser
 
 FORMAT_VERSION = 2
 
 _KEY = "metadelta_classifier"
+_CALIBRATION = "calibration."  # The prefix of the calibration set's tensors.
 _PATH_PARAMETERS = ("config", "learner")
 
 
@@ -49,6 +60,8 @@ class _Manifest:
     devices: tuple[str, ...] = ()
     precision: Precision = "auto"
     columns: tuple[str, ...] = ()
+    calibration_names: tuple[str, ...] = ()
+    calibration_keys: tuple[str, ...] = ()
 
 
 def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
@@ -61,7 +74,12 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
     learner, states = describe_learner(model.learner.with_members(members))
     paths = {k: relative(str(Path(v).resolve())) for k in _PATH_PARAMETERS if (v := parameters[k])}
     parameters = {k: v for k, v in parameters.items() if k != "device"}  # Chosen at each load.
-    names = zip(examples.names, examples.labels.tolist(), strict=True)
+    unseen = model.calibration_set
+
+    def names_in(part: Examples) -> tuple[str, ...]:
+        pairs = zip(part.names, part.labels.tolist(), strict=True)
+        return tuple("" if label == UNLABELLED else relative(name) for name, label in pairs)
+
     manifest = _Manifest(
         FORMAT_VERSION,
         {k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()} | paths,
@@ -70,22 +88,22 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
         model.lifelong,
         learner,
         examples.features.weights,
-        tuple("" if label == UNLABELLED else relative(name) for name, label in names),
+        names_in(examples),
         tuple(examples.keys),
         head.calibration.inverse_temperature,
         head.calibration.unknown_below,
         model.devices,
         model.learner.embedder.precision,
         model.columns,
+        names_in(unseen) if unseen else (),
+        tuple(unseen.keys) if unseen else (),
     )
     groups = {f"member.{name}": state for name, state in states.items()} | {
-        "features": {str(i): block for i, block in enumerate(examples.features.blocks)},
+        **_groups_of(examples),
+        **(_groups_of(unseen, _CALIBRATION) if unseen else {}),
         "decoder": dict(head.decoder.state),
-        "examples": {
-            "labels": examples.labels,
-            "trained_on": examples.trained_on,
-            "held_out": head.held_out,
-        },
+        "profiles": vars(head.profiles) if head.profiles else {},
+        "held_out": vars(head.held_out),
     }
     save_weights(grouped(groups), path, metadata={_KEY: json.dumps(plain(manifest))})
 
@@ -104,21 +122,29 @@ def load_model(
     def absolute(name: str) -> str:
         return os.path.normpath(folder / name) if name.startswith("./") else name
 
-    labels = tensors["examples/labels"]
-    examples = Examples(
-        Features(_blocks(tensors, "features"), manifest.block_weights),
-        labels,
-        list(map(absolute, manifest.names)),
-        list(manifest.keys),
-        tensors.get("examples/trained_on", torch.zeros_like(labels, dtype=torch.bool)),
-    )
+    def examples_of(names: Sequence[str], keys: Sequence[str], prefix: str = "") -> Examples:
+        columns = group(tensors, f"{prefix}examples")
+        return Examples(
+            Features(_blocks(tensors, f"{prefix}features"), manifest.block_weights),
+            columns["labels"],
+            list(map(absolute, names)),
+            list(keys),
+            columns.get("trained_on", torch.zeros(len(keys), dtype=torch.bool)),
+            columns.get("vectors"),
+        )
+
+    examples, unseen = examples_of(manifest.names, manifest.keys), None
+    if manifest.calibration_keys:
+        unseen = examples_of(manifest.calibration_names, manifest.calibration_keys, _CALIBRATION)
     parameters = manifest.parameters
     if manifest.format_version == 1:
+        _require_no_zeroed_end(path)
         learner, examples, head = _from_version_1(manifest, tensors, learner, examples)
     else:
         decoder = replace(build_inductive_decoder(learner.decoder), state=group(tensors, "decoder"))
         calibration = Calibration(manifest.sharpness, manifest.unknown_below)
-        head = Head(decoder, tensors["examples/held_out"], calibration)
+        profiles = ClassProfiles(**state) if (state := group(tensors, "profiles")) else None
+        head = Head(decoder, profiles, HeldOut(**group(tensors, "held_out")), calibration)
         parameters |= {k: absolute(v) for k in _PATH_PARAMETERS if (v := parameters.get(k))}
     model = Model(
         learner,
@@ -129,8 +155,22 @@ def load_model(
         manifest.lifelong,
         manifest.devices,
         manifest.columns,
+        unseen,
     )
     return model, parameters | {"device": device}
+
+
+def format_version(path: Path) -> int:
+    """That of a file which `load_model` has accepted."""
+    return int(json.loads(load_metadata(path)[_KEY])["format_version"])
+
+
+def _groups_of(examples: Examples, prefix: str = "") -> dict[str, dict[str, Tensor]]:
+    columns = {"labels": examples.labels, "trained_on": examples.trained_on}
+    if examples.vectors is not None:
+        columns["vectors"] = examples.vectors
+    blocks = {str(i): block for i, block in enumerate(examples.features.blocks)}
+    return {f"{prefix}features": blocks, f"{prefix}examples": columns}
 
 
 def _read(path: Path) -> tuple[_Manifest, dict[str, Tensor]]:
@@ -160,7 +200,16 @@ def _from_version_1(
     if learner.decoder.name == "prototypes":
         state = {"means": coefficients.T / 2}
     decoder = replace(build_inductive_decoder(learner.decoder), state=state)
+    if network := standardiser(learner):
+        examples = replace(examples, vectors=network.inverse(examples.features.flat().float()))
     return learner, examples, calibrated(decoder, examples, learner)
+
+
+def _require_no_zeroed_end(path: Path) -> None:
+    """Version 1 has no checksum, and its last tensors are the features of the examples."""
+    content = np.memmap(path, np.uint8, "r")
+    if not content[-len(content) // 4 :].any():
+        raise damaged(path, "it ends in zeros")
 
 
 def _blocks(tensors: dict[str, Tensor], name: str) -> tuple[Tensor, ...]:

@@ -5,12 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Preset = Annotated[
-    str | None,
-    Option(
-        help="default, fast, large, scratch, paper, adapted, fsll or ten_samples.", metavar="NAME"
-    ),
-]
+from ..config import preset_names
+
+Preset = Annotated[str | None, Option(help=f"One of {', '.join(preset_names())}.", metavar="NAME")]
 ConfigFile = Annotated[
     Path | None, Option(help="A YAML config. It can extend a preset, or be a run's saved config.")
 ]
@@ -24,9 +21,7 @@ TimeBudget = Annotated[
 ]
 Protocol = Annotated[
     str | None,
-    Option(
-        help="cross-domain, aaai2021 or neurips2021.", metavar="NAME", show_default="cross-domain"
-    ),
+    Option(help="How tasks are drawn and scored.", metavar="NAME", show_default="the config's"),
 ]
 Tasks = Annotated[
     int | None, Option(help="Tasks for each test data set.", show_default="the protocol's")
@@ -41,4 +36,13 @@ Trust = Annotated[
 Device = Annotated[
     str | None,
     Option(help="cpu, cuda or cuda:N.", metavar="NAME", show_default="every GPU, or else the CPU"),
+]
+Labelled = Annotated[
+    Path, Argument(help="A folder of class folders, or a CSV with the columns file and label.")
+]
+Others = Annotated[
+    Path | None, Option(help="A folder of images of none of the classes.", metavar="FOLDER")
+]
+ModelOut = Annotated[
+    Path | None, Option(help="The model file to write.", show_default="change the model in place")
 ]

@@ -4,24 +4,21 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from ..errors import MetaDeltaError, listing
 from . import options
+from .model_files import changing, reserved_output
+from .reviewing import MOST_ROWS, percent, print_review
 
 if TYPE_CHECKING:
-    from ..classifier.estimator import FewShotClassifier
-
-Labelled = Annotated[
-    Path, Argument(help="A folder of class folders, or a CSV with the columns file and label.")
-]
+    from ..classifier.evaluation import Evaluation
 
 _EXIT_SECONDS = 1.5
-_MOST_ROWS = 30
 
 
 def fit(
-    examples: Labelled,
+    examples: options.Labelled,
     out: Annotated[Path, Option(help="The model file to write.")],
     unlabelled: Annotated[
         Path | None, Option(help="A folder of more images, of these classes.")
@@ -38,25 +35,20 @@ def fit(
     time_budget: Annotated[
         float | None, Option(help="Seconds from start to exit.", metavar="SECONDS")
     ] = None,
-    preset: Annotated[
-        str | None,
-        Option(help="default, fast, large, scratch, adapted, fsll or ten_samples.", metavar="NAME"),
-    ] = None,
+    preset: options.Preset = None,
     config: options.ConfigFile = None,
     overwrite: options.Overwrite = False,
+    device: options.Device = None,
 ) -> None:
     """Learn a classifier from a few images of each class."""
     from ..classifier.estimator import FewShotClassifier
     from ..classifier.inputs import as_pictures, labelled
+    from ..classifier.outputs.destinations import reserved
     from ..classifier.settings import stated_time_budget
-    from ..system.files import require_new
-    from ..system.locks import locked
     from ..system.processes import process_start_time
     from .counting import counting
 
-    require_new(out, overwrite)
-    with locked(out):
-        require_new(out, overwrite)  # Another command may have written it just now.
+    with reserved([out], None, overwrite):
         pictures, labels = labelled(examples, None, fewest_classes=2)
         extra = as_pictures(unlabelled) if unlabelled else []
         if unlabelled and not extra:
@@ -70,85 +62,93 @@ def fit(
             learner=learner,
             image_size=image_size,
             adapt=adapt,
+            device=device,
         )
         with counting("Embedding", len(pictures) + len(extra)) as progress:
             model.fit(pictures, labels, extra, progress=progress)
         model.set_params(time_budget=time_budget).save(out)
-    _print_review(model)
+    print_review(model.review())
     print(f"Wrote {out}")
 
 
-def add(model: options.ModelFile, examples: Labelled, trust: options.Trust = None) -> None:
+def add(
+    model: options.ModelFile,
+    examples: options.Labelled,
+    out: options.ModelOut = None,
+    overwrite: options.Overwrite = False,
+    trust: options.Trust = None,
+    device: options.Device = None,
+) -> None:
     """Teach a model new classes or examples. From a predictions file, it takes the changed rows."""
     from ..classifier.corrections import read_additions
-    from ..classifier.estimator import FewShotClassifier
-    from ..system.locks import locked
     from .counting import counting
 
-    if not model.is_file():  # Locking would make its folder.
-        raise MetaDeltaError(f"There is no model file at {model}. 'metadelta fit' writes one.")
-    with locked(model, wait=True):
-        classifier = FewShotClassifier.load(model, trust or ())
+    with changing(model, out, overwrite, trust, device) as classifier:
         pictures, labels = read_additions(classifier.model_, examples)
         with counting("Embedding", len(pictures)) as progress:
             classifier.add(pictures, labels, progress=progress)
-        classifier.save(model)
-    _print_review(classifier)
-    print(f"Added {len(pictures)} images to {model}")
+    print_review(classifier.review())
+    print(f"Added {len(pictures)} images to {out or model}")
 
 
-def evaluate(model: options.ModelFile, examples: Labelled, trust: options.Trust = None) -> None:
+def evaluate(
+    model: options.ModelFile,
+    examples: options.Labelled,
+    others: options.Others = None,
+    out: Annotated[
+        Path | None, Option(help="Also write the results, as FILE.json or a page FILE.html.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    trust: options.Trust = None,
+    device: options.Device = None,
+) -> None:
     """Measure a model on labelled images. Those that it was fitted on are left out."""
     from ..classifier.estimator import FewShotClassifier
-    from ..classifier.evaluation import evaluate_unseen
-    from ..classifier.inputs import labelled
+    from ..classifier.inputs import as_pictures, labelled
+    from ..classifier.outputs.evaluation import require_known_kind, write_evaluation
     from .counting import counting
-    from .tables import print_table
 
-    fitted = FewShotClassifier.load(model, trust or ()).model_
+    if out:
+        require_known_kind(out)
+    classifier = FewShotClassifier.load(model, trust or (), device)
     pictures, labels = labelled(examples, None, fewest_classes=1, split="test")
-    with counting("Predicting", len(pictures)) as progress:
-        outcome = evaluate_unseen(fitted, pictures, labels, progress)
-    if not len(truth := outcome.truth):
-        raise MetaDeltaError(
-            f"The model was fitted on all {len(pictures)} images of {examples}, so they are left "
-            "out. Give it labelled images that it has not seen."
-        )
-
-    recalls = [
-        [label, str(n), _percent(recall)] for label, (n, recall) in outcome.recalls().items()
-    ]
-    print_table([["Class", "Images", "Recall %"], *recalls])
-    if confusions := [[*pair, str(n)] for pair, n in outcome.confusions()[:_MOST_ROWS]]:
-        print_table([["Class", "Taken for", "Images"], *confusions])
-    levels = [[f"{t:.2f}", *map(_percent, shares)] for t, shares in outcome.by_threshold().items()]
-    print_table([["Confidence at least", "Images %", "Accuracy %"], *levels])
-    if strangers := sorted(set(truth.tolist()) - set(fitted.classes.astype(str).tolist())):
-        print(f"The model does not have these classes, which count as errors:{listing(strangers)}")
-    if seen := len(pictures) - len(truth):
-        print(f"Left out {seen} images that the model was fitted on.")
-    print(f"Accuracy: {_percent(outcome.right.mean())}% of {len(truth)} images")
+    strangers = as_pictures(others) if others else None
+    with reserved_output(out, overwrite, model, [examples, *pictures, *(strangers or ())]):
+        with counting("Predicting", len(pictures) + len(strangers or ())) as progress:
+            outcome = classifier.evaluate(pictures, labels, strangers, progress=progress)
+        _print_evaluation(outcome, set(classifier.classes_.astype(str).tolist()))
+        if out:
+            write_evaluation(classifier.model_, outcome, out)
+            print(f"Wrote {out}")
 
 
-def _print_review(model: "FewShotClassifier") -> None:
+def _print_evaluation(outcome: "Evaluation", classes: set[str]) -> None:
     from .tables import print_table
 
-    review = model.review()
-    weakest = sorted(review.classes, key=lambda c: 2 if c.accuracy is None else c.accuracy)
-    shown = review.classes if len(weakest) <= _MOST_ROWS else weakest[:_MOST_ROWS]
-    rows = [[str(c.label), str(c.images), _percent(c.accuracy)] for c in shown]
-    print_table([["Class", "Images", "Leave-one-out accuracy %"], *rows])
-    if len(shown) < len(weakest):
-        print(f"Those are the weakest {len(shown)} of {len(weakest)} classes.")
-    if any(c.accuracy is None for c in shown):
-        print("A blank accuracy means that no image could be held out. Use 'metadelta evaluate'.")
-    if suspects := [
-        f"{s.image} is {s.label}, but looks like {s.looks_like}" for s in review.mislabelled
-    ]:
-        print(f"Perhaps mislabelled:{listing(suspects, _MOST_ROWS)}")
-    if copies := [" and ".join(pair) for pair in review.duplicates]:
-        print(f"Perhaps copies, which flatter the accuracy:{listing(copies, _MOST_ROWS)}")
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.1f}"
+    rows = [
+        [c["label"], str(c["images"]), *(percent(c[key]) for key in ("recall", "precision", "f1"))]
+        for c in outcome.by_class()
+    ]
+    print_table([["Class", "Images", "Recall %", "Precision %", "F1 %"], *rows])
+    if confusions := [[*pair, str(n)] for pair, n in outcome.confusions()[:MOST_ROWS]]:
+        print_table([["Class", "Taken for", "Images"], *confusions])
+    levels = [[f"{t:.2f}", *map(percent, shares)] for t, shares in outcome.by_threshold().items()]
+    print_table([["Confidence at least", "Images %", "Accuracy %"], *levels])
+    if wrong := ["{image} is {label}, not {predicted}".format(**m) for m in outcome.mistakes()]:
+        print(f"Wrong, the most confident first:{listing(wrong)}")
+    if strangers := sorted(set(outcome.truth.tolist()) - classes):
+        print(f"The model does not have these classes, which count as errors:{listing(strangers)}")
+    if outcome.fitted_on:
+        print(f"Left out {outcome.fitted_on} images that the model was fitted on.")
+    if outcome.calibrated_on:
+        print(f"It was calibrated on {outcome.calibrated_on} of the images, which flatters it.")
+    if rejection := outcome.rejection:
+        print(
+            f"'unknown' rejects {percent(rejection.others_rejected)}% of the others and "
+            f"{percent(rejection.known_rejected)}% of the known. AUROC: {rejection.auroc:.3f}"
+        )
+    low, high = map(percent, outcome.interval())
+    print(
+        f"Accuracy: {percent(outcome.accuracy)}% of {len(outcome.truth)} images "
+        f"(95% interval: {low} to {high})"
+    )

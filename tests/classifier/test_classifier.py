@@ -219,7 +219,7 @@ def test_evaluation_by_hand():
     outcome = Evaluation(
         np.array(list("aaab")), np.array(list("abbb")), np.array([1, 0.6, 0.6, 0.85])
     )
-    assert outcome.recalls() == {"a": (3, 1 / 3), "b": (1, 1)}
+    assert [(c["images"], c["recall"]) for c in outcome.by_class()[:2]] == [(3, 1 / 3), (1, 1)]
     assert outcome.confusions() == [(("a", "b"), 2)]
     assert (outcome.by_threshold()[0.5], outcome.by_threshold()[0.7]) == ((1, 0.5), (0.5, 1))
     assert outcome.calibration_error() == pytest.approx((1.2 + 0.15) / 4)

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import TEST, digits
+from helpers import TEST, blobs, digits
 from PIL import Image
 
 from metadelta import FewShotClassifier, MetaDeltaError
@@ -84,3 +84,26 @@ def test_a_refused_edit_changes_nothing(fit, edit, message):
     with pytest.raises(MetaDeltaError, match=message):
         edit(model)
     assert model.model_ is before
+
+
+def test_vectors_are_standardised_on_what_is_left(tmp_path):
+    labels = np.arange(4).repeat(12)
+    rows = blobs(labels, 1)
+    rows[0, 5] *= 1000  # So far out that its standardised value is clamped.
+    FewShotClassifier().fit(rows, labels).save(tmp_path / "model")
+    edited = FewShotClassifier.load(tmp_path / "model").remove(classes=[3], images=rows[[13]])
+    left = (labels != 3) & (np.arange(48) != 13)
+    assert_alike(edited, FewShotClassifier().fit(rows[left], labels[left]), blobs(labels, 2))
+
+
+@pytest.mark.slow
+def test_an_encoder_that_was_trained_on_what_is_removed_is_named(tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "workers: {p: {encoder: perceptron, training: {stages: null}}}"
+    )
+    labels = np.arange(3).repeat(4)
+    model = FewShotClassifier(config=tmp_path / "c.yaml", adapt="classes")
+    before = [c.accuracy for c in model.fit(blobs(labels, 1), labels).review().classes]
+    assert [c.accuracy for c in model.rename({0: 5}).review().classes] == [*before[1:], before[0]]
+    with pytest.warns(UserWarning, match="trained on 4 of the removed"):
+        model.remove(classes=[1])

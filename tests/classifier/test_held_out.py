@@ -43,7 +43,7 @@ def test_vectors_score_as_when_really_refitted_without_each(decoder, unlabelled,
     labels = np.arange(3).repeat([2, 3, 7])
     rows, model = blobs(labels, 1), FewShotClassifier(config=tmp_path / "c.yaml")
     extra = blobs(labels[::2], 2) if unlabelled else None
-    claimed = model.fit(rows, labels, extra).model_.head.held_out
+    claimed = model.fit(rows, labels, extra).model_.head.held_out.scores
     real = [refitted(model, rows, labels, row, unlabelled=extra) for row in range(len(labels))]
     torch.testing.assert_close(claimed, torch.stack(real).float(), atol=2e-3, rtol=0)
 
@@ -57,7 +57,7 @@ def test_images_score_as_when_really_refitted_without_each(decoder, tmp_path):
         digits(range(3), range(2)),
         FewShotClassifier(config=tmp_path / "c.yaml"),
     )
-    claimed = model.fit(files, labels).model_.head.held_out
+    claimed = model.fit(files, labels).model_.head.held_out.scores
     real = torch.stack([refitted(model, files, labels, row) for row in range(len(labels))])
     torch.testing.assert_close(claimed, real, atol=2e-3, rtol=0)
 
@@ -70,7 +70,7 @@ def test_noise_scores_no_better_than_chance(counts, unlabelled):
     labels, recalls = torch.cat([shown, torch.full([unlabelled], -1)]), []
     for seed in range(4):
         noise = 1 + torch.randn(len(labels), 600, generator=torch.Generator().manual_seed(seed))
-        right = head_of(noise, labels).held_out.argmax(1) == shown
+        right = head_of(noise, labels).held_out.scores.argmax(1) == shown
         recalls.append(shown.bincount(right.double()) / shown.bincount())
     assert torch.stack(recalls).mean() < 0.3
 
@@ -80,7 +80,7 @@ def test_the_closed_form_for_large_fits_agrees_with_refitting(name):
     labels, random = torch.arange(1100) % 4, torch.Generator().manual_seed(0)
     vectors = 0.8 * torch.eye(60)[labels] + torch.randn(1100, 60, generator=random)
     examples, decoder = examples_of(vectors, labels), build_inductive_decoder(DecoderConfig(name))
-    scores = held_out.held_out_scores(decoder, examples, Timer(math.inf))
+    scores = held_out.score_held_out(decoder, examples, Timer(math.inf), by_profiles=True).scores
     for row in (0, 501):
         others = torch.arange(1100) != row
         real = decoder.fit(examples.features[others], labels[others]).scores(
@@ -99,10 +99,10 @@ def test_confidence_and_the_threshold_hold_for_new_images(shots):
             centres[y] + torch.randn(len(y), 120, generator=random) for y in (labels, truth)
         )
         head = head_of(shown, labels)
-        scores = head.scores(examples_of(new, truth).features)
+        scores, familiarity = head.judge(examples_of(new, truth).features)
         confidence, predicted = head.probabilities(scores).max(1)
         outcomes.append((truth, predicted, confidence))
-        rejected.append((scores.amax(1) < head.calibration.unknown_below).double().mean())
+        rejected.append((familiarity < head.calibration.unknown_below).double().mean())
     outcome = Evaluation(*map(np.concatenate, zip(*outcomes, strict=True)))
     assert outcome.by_threshold()[0.9][1] > 0.9
     assert 0.02 < np.mean(rejected) < 0.08

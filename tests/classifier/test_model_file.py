@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import FIXTURES, TEST, blobs, digits
+from safetensors.torch import save_file
 
 from metadelta import FewShotClassifier, MetaDeltaError
 from metadelta.classifier.head import fit_head
-from metadelta.encoders.weights import load_metadata
+from metadelta.encoders.weights import load_metadata, load_weights
 
 NEW = blobs(np.arange(4).repeat(10), 9, 1.5)
 
@@ -58,6 +59,7 @@ def test_format_version_2_gives_its_answers():
     loaded = FewShotClassifier.load(FIXTURES / "classifier_v2.model")
     expected = np.loadtxt(FIXTURES / "classifier_v2.txt")
     np.testing.assert_allclose(loaded.predict_proba(NEW), expected, atol=1e-4)
+    assert len(loaded.remove(classes=[0]).model_.calibration_set) == 9
 
 
 def test_a_model_holds_no_absolute_path_and_moves_with_its_photos(fit_config_file, tmp_path):
@@ -74,7 +76,8 @@ def test_a_model_holds_no_absolute_path_and_moves_with_its_photos(fit_config_fil
     assert [Path(name).read_bytes() for name in loaded.model_.labelled.names] == [
         file.read_bytes() for file in files
     ]
-    assert Path(loaded.config) == fit_config_file and loaded.review() == model.review()
+    assert Path(loaded.config) == fit_config_file
+    assert loaded.review().classes == model.review().classes
 
 
 def test_a_path_that_shares_no_folder_with_the_model_keeps_only_its_end(tmp_path):
@@ -123,3 +126,22 @@ def test_a_device_is_checked_and_is_not_saved(tmp_path):
     assert FewShotClassifier.load(tmp_path / "model", device="cpu").device == "cpu"
     with pytest.raises(MetaDeltaError, match="no device 'cuda:99'"):
         FewShotClassifier.load(tmp_path / "model", device="cuda:99")
+
+
+def test_version_1_is_refused_if_its_second_half_is_zeros_within_its_features(tmp_path):
+    tensors = load_weights(FIXTURES / "classifier_v1.model")
+    last = max(key for key in tensors if key.startswith("features/"))
+    tensors[last] = tensors[last].repeat(5000, 1)[: 3_000_000 // tensors[last].shape[1]]
+    save_file(tensors, tmp_path / "model", load_metadata(FIXTURES / "classifier_v1.model"))
+    content = (tmp_path / "model").read_bytes()
+    assert tensors[last].nbytes > len(content) / 2
+    (tmp_path / "model").write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(MetaDeltaError, match="ends in zeros"):
+        FewShotClassifier.load(tmp_path / "model")
+
+
+def test_a_saved_objective_of_ones_own_must_be_trusted(tmp_path):
+    FewShotClassifier().fit(NEW[::20], [0, 1]).set_params(adapt="my:loss").save(tmp_path / "model")
+    with pytest.raises(MetaDeltaError, match="needs the code 'my:loss'"):
+        FewShotClassifier.load(tmp_path / "model")
+    assert FewShotClassifier.load(tmp_path / "model", ["my:loss"]).adapt == "my:loss"

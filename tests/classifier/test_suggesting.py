@@ -45,3 +45,12 @@ def test_a_count_must_be_positive(model, count):
     for method in (model.suggest, model.nearest):
         with pytest.raises(MetaDeltaError, match="whole number"):
             method(POOL, count)
+
+
+def test_suggestions_are_typical_and_unlike_each_other():
+    """Three tight groups have no example yet, and one far vector stands alone."""
+    centres = np.array([[0, 0], [10, 10], [0, 10], [10, 0], [20, 20]])
+    groups = np.arange(5).repeat(20)
+    pool = centres[groups] + np.random.default_rng(0).normal(scale=0.3, size=(100, 2))
+    model = FewShotClassifier().fit(centres[:2], ["a", "b"])
+    assert sorted(np.append(groups, 5)[model.suggest([*pool, np.array([-25, 30])], 3)]) == [2, 3, 4]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import blobs
+from helpers import TEST, TRAIN, blobs
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
@@ -70,3 +70,11 @@ def test_a_saved_model_refuses_columns_in_another_order(tmp_path):
     assert loaded.predict(frame).tolist() == list("aabb")
     with pytest.raises(MetaDeltaError, match="same order"):
         loaded.predict(frame[["size", "age"]])
+
+
+def test_embeddings_of_images_feed_a_pipeline(strokes_config):
+    embedder = FewShotClassifier(config=strokes_config)
+    pipeline = make_pipeline(embedder, StandardScaler(), LogisticRegression()).fit(*TRAIN)
+    assert pipeline.score(*TEST) > 0.5
+    assert embedder.transform(TEST[0][:3]).shape == (3, len(embedder.get_feature_names_out()))
+    np.testing.assert_array_equal(embedder.fit_transform(*TRAIN), embedder.transform(TRAIN[0]))

@@ -1,9 +1,9 @@
-"""A page of the least confident predictions, each beside the examples most like it."""
+"""Pages that show images beside the examples most like them."""
 
 import base64
 import heapq
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jinja2
@@ -14,21 +14,37 @@ from ...system.files import atomic
 from ..model import Model
 from .predictions import Prediction
 
-_SHOWN, _NEIGHBOURS, _THUMBNAIL = 40, 4, 160
+SHOWN = 40
+
+_NEIGHBOURS, _THUMBNAIL = 4, 160
+
+Figure = tuple[Path, str]  # An image and its caption.
 
 
 def write_gallery(model: Model, predictions: Iterable[Prediction], path: Path) -> None:
-    """Write one self-contained HTML file. The caller holds its lock."""
+    """Write the least confident predictions as a page. The caller holds its lock."""
     readable = (prediction for prediction in predictions if prediction.readable)
-    doubtful = heapq.nsmallest(_SHOWN, readable, key=lambda p: p.confidence or 0)
-    features = model.embed_all([prediction.file for prediction in doubtful], lambda _: None)
-    neighbours = [
-        [(Path(example.image), example.label) for example in examples]
-        for examples in model.nearest(features, _NEIGHBOURS)
+    figures = [
+        (p.file, f"{p.label}, {p.confidence:.0%}" if p.confidence else p.label)
+        for p in heapq.nsmallest(SHOWN, readable, key=lambda p: p.confidence or 0)
     ]
-    source = Path(__file__).with_name("gallery.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True)
-    page = template.render(rows=list(zip(doubtful, neighbours, strict=True)), thumbnail=_thumbnail)
+    write_page("gallery.html", path, rows=beside_nearest(model, figures))
+
+
+def beside_nearest(model: Model, figures: Sequence[Figure]) -> list[list[Figure]]:
+    """A row for each figure: itself, and then its nearest examples with their labels."""
+    features = model.embed_all([file for file, _ in figures], lambda _: None)
+    return [
+        [figure, *((Path(example.image), str(example.label)) for example in examples)]
+        for figure, examples in zip(figures, model.nearest(features, _NEIGHBOURS), strict=True)
+    ]
+
+
+def write_page(template: str, path: Path, **values: object) -> None:
+    """Write one self-contained HTML file. The caller holds its lock."""
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    page = environment.get_template(template).render(thumbnail=_thumbnail, **values)
     with atomic(path, locked=True) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
 

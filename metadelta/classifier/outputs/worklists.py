@@ -1,0 +1,30 @@
+"""CSV files of images for a person to go through: suggestions, and the ranking of `review`."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ...data.io.tables import spreadsheet_text
+from ...system.files import atomic
+
+SUGGESTIONS_HEADER = ("file", "label", "guess")
+REVIEW_HEADER = ("file", "label", "doubt", "note")
+
+
+def as_worklist(header: Sequence[str], rows: Iterable[Sequence[str]], folder: Path) -> str:
+    """Each row begins with a file's name. Relative ones are made to count from `folder`."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    for name, *cells in rows:
+        if not (file := Path(name)).is_absolute() and file.exists():
+            file = Path(os.path.relpath(file.parent.resolve(), folder.resolve()), file.name)
+        writer.writerow(map(spreadsheet_text, [file.as_posix(), *cells]))
+    return text.getvalue()
+
+
+def save_worklist(header: Sequence[str], rows: Iterable[Sequence[str]], path: Path) -> None:
+    """Write the file whole or not at all. The caller holds its lock."""
+    with atomic(path, locked=True) as scratch:
+        scratch.write_bytes(as_worklist(header, rows, path.parent).encode(errors="surrogateescape"))
