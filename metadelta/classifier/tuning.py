@@ -27,19 +27,20 @@ from .budget import seconds_per_image
 from .examples import embed
 
 _MAX_JUDGED, _MAX_JUDGED_CLASSES = 600, 200
-_MAX_TRAINED = 5000  # For a challenger, whose few steps would see no more.
+_MAX_TRAINED = 5000  # A challenger's few steps would not reach more examples than this.
 _MIN_SECONDS = 2.0  # Less training than this is not worth starting.
 
 
 def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
-    """Adapted Deep Embeddings: what trained before trains on, until support accuracy stalls."""
+    """The worker, set to train on the examples until their accuracy stalls (Scott et al. 2018)."""
     if worker.encoder == "standardised":
         raise MetaDeltaError(
             "Plain vectors have no encoder to adapt. Train one with 'metadelta pretrain --model "
             "perceptron', and give it as the learner."
         )
     stages, rate = worker.training.stages, worker.training.learning_rate
-    if worker.training.tuned_weight:  # These are for a copy, which has frozen stages beside it.
+    if worker.training.tuned_weight:
+        # Those settings are for a copy beside the frozen stages. Tuning in place must be gentler.
         stages, rate = stages and math.ceil(stages / 2), rate / 4
     adaptation = Adaptation(
         steps=500,
@@ -50,7 +51,7 @@ def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
         learning_rate=rate,
         images=128,
         augmentation=None,
-        min_shots=1 if objective == "classes" else 2,  # The others need pairs.
+        min_shots=1 if objective == "classes" else 2,  # The others need two images of a class.
         patience=30,
     )
     return replace(worker, adaptation=adaptation)
@@ -66,16 +67,16 @@ def suited_challengers(config: Config, sample: Tensor) -> dict[str, WorkerConfig
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _SplitFeatures:
     """An ensemble's features of some examples, and of others that are held out."""
 
     shown: Features
     held_out: Features
     weight: float
 
-    def joined(self, other: "_Trial") -> "_Trial":
+    def joined(self, other: "_SplitFeatures") -> "_SplitFeatures":
         weights = [self.weight, other.weight]
-        return _Trial(
+        return _SplitFeatures(
             Features.fuse([self.shown, other.shown], weights),
             Features.fuse([self.held_out, other.held_out], weights),
             sum(weights),
@@ -84,6 +85,8 @@ class _Trial:
 
 @dataclass
 class Tuner:
+    """Trains encoders on one fit's examples, within the timer's deadline."""
+
     config: Config
     labels: Tensor
     read: Callable[[Tensor], Batch]  # The examples that a mask picks.
@@ -92,7 +95,7 @@ class Tuner:
     timer: Timer  # Its deadline leaves time for the learner's own members to embed them.
 
     def adapt_members(self, learner: Learner) -> Learner:
-        """Adapt those whose settings say that they always do."""
+        """Train the members whose adaptation is set to `always`, sharing the time equally."""
         members, examples = dict(learner.members), self.read(self.labels >= 0)
         waiting = [name for name, member in members.items() if member.config.adaptation.always]
         while waiting:
@@ -105,16 +108,16 @@ class Tuner:
     ) -> Learner:
         """Add each one that helps on held-out examples, trained again on all of them.
 
-        One that is made for these images is added unless it clearly harms, and so even when one
-        image a class leaves nothing to hold out. The learner embeds an image in `seconds_each`.
+        One that is made for drawings is added unless it clearly harms, so it is also added when
+        nothing can be held out. The learner embeds an image in `seconds_each`.
         """
         members, shares = dict(learner.members), dict(learner.ensemble.shares)
         judged = sum(len(part.labels) for part in self._split) if self._held_out.any() else 0
         can_judge = judged and self.timer.left() > judged * seconds_each + 3 * _MIN_SECONDS
-        incumbent = self._trial(learner) if can_judge else None
+        incumbent = self._features_by(learner) if can_judge else None
         for name, worker in challengers.items():
-            right = self._right(incumbent) if incumbent else np.ones(0)
-            # Too few errors leave no room for a clear gain.
+            right = self._hits(incumbent) if incumbent else np.ones(0)
+            # It is not tried if even perfect answers would be no clear gain.
             if not (worker.for_drawings or is_clear_gain(np.ones_like(right), right)):
                 continue
             if not (member := self._untrained(name, worker)):
@@ -128,7 +131,7 @@ class Tuner:
                 continue
             if incumbent:
                 tried = {name: self._trained(member, self._split[0], seconds)}
-                both = incumbent.joined(self._trial(Learner.fused(tried, learner.decoder)))
+                both = incumbent.joined(self._features_by(Learner.fused(tried, learner.decoder)))
                 if not self._is_worth_adding(worker, incumbent, both):
                     continue
                 incumbent = both
@@ -138,8 +141,10 @@ class Tuner:
             self.timer.reserve(embedding * self.images)
         return Learner.fused(members, learner.decoder, shares)
 
-    def _is_worth_adding(self, worker: WorkerConfig, without: _Trial, both: _Trial) -> bool:
-        before, after = self._right(without), self._right(both)
+    def _is_worth_adding(
+        self, worker: WorkerConfig, without: _SplitFeatures, both: _SplitFeatures
+    ) -> bool:
+        before, after = self._hits(without), self._hits(both)
         return (
             not is_clear_gain(before, after)
             if worker.for_drawings
@@ -148,7 +153,7 @@ class Tuner:
 
     @cached_property
     def _positions(self) -> Tensor:
-        """Of each example within its class."""
+        """Each example's position within its class."""
         order, counts = self.labels.argsort(stable=True), self.labels.bincount()
         positions = torch.empty_like(self.labels)
         positions[order] = torch.cat([torch.arange(count) for count in counts.tolist()])
@@ -156,6 +161,7 @@ class Tuner:
 
     @cached_property
     def _judged(self) -> Tensor:
+        """A mask of the examples on which challengers are tried."""
         classes = min(len(self.labels.bincount()), _MAX_JUDGED_CLASSES)
         return (self.labels < classes) & (self._positions < _MAX_JUDGED // classes)
 
@@ -168,12 +174,13 @@ class Tuner:
     def _split(self) -> tuple[Batch, Batch]:
         return self.read(self._judged & ~self._held_out), self.read(self._held_out)
 
-    def _trial(self, learner: Learner) -> _Trial:
+    def _features_by(self, learner: Learner) -> _SplitFeatures:
         learner = learner.on(self.config.devices, self.config.precision, cache_megabytes=0)
         shown, held_out = (embed(learner, part.images) for part in self._split)
-        return _Trial(shown, held_out, sum(learner.ensemble.shares.values()))
+        return _SplitFeatures(shown, held_out, sum(learner.ensemble.shares.values()))
 
-    def _right(self, trial: _Trial) -> np.ndarray:
+    def _hits(self, trial: _SplitFeatures) -> np.ndarray:
+        """1 for each held-out example that ridge regression gets right, and else 0."""
         shown, held_out = self._split
         guesses = ridge(trial.shown, shown.labels, trial.held_out).argmax(1)
         return (guesses == held_out.labels).double().numpy()
@@ -181,7 +188,7 @@ class Tuner:
     def _untrained(self, name: str, worker: WorkerConfig) -> Member | None:
         try:
             return Member(worker, build_encoder(worker, self.config.seed), worker.levels[0])
-        except MetaDeltaError as error:  # Offline, for one. The model is whole without it.
+        except MetaDeltaError as error:  # Such as a failed download. The fit can do without it.
             warnings.warn(f"The challenger {name} is not tried. {error}", stacklevel=2)
             return None
 
