@@ -43,7 +43,9 @@ def main(
             for ways in WAYS * draws
         ]
         held_out, estimate, rejected = 100 * np.mean([shares for shares, _ in tasks], axis=0)
-        outcome = Evaluation(*map(np.concatenate, zip(*(rows for _, rows in tasks), strict=True)))
+        columns = zip(*(rows for _, rows in tasks), strict=True)
+        truth, predicted, confidence = map(np.concatenate, columns)
+        outcome = Evaluation(truth, predicted, confidence)
         table.append(
             [
                 str(shots),

@@ -51,7 +51,8 @@ def tasks(
             areas.append(
                 [roc_auc_score(known, s[rows]) for s in (familiarity, probabilities.max(1))]
             )
-    evaluation = Evaluation(*map(np.concatenate, zip(*outcomes, strict=True)))
+    truth, predicted, confidence = map(np.concatenate, zip(*outcomes, strict=True))
+    evaluation = Evaluation(truth, predicted, confidence)
     print("Normalized accuracy: {:.2%} ± {:.2%}".format(*mean_and_interval(scores)))
     print(f"Calibration error: {evaluation.calibration_error():.3f}")
     print(

@@ -1,5 +1,6 @@
 """An evaluation as a file: JSON, or one page."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import MetaDeltaError
-from ...system.files import write_json
+from ...system.files import write_text
 from ..evaluation import Evaluation
 from ..model import Model
 from .gallery import SHOWN, beside_nearest, write_page
@@ -24,7 +25,8 @@ def write_evaluation(model: Model, outcome: Evaluation, path: Path) -> None:
     """The name's suffix says which kind. The caller holds its lock."""
     summary = _summary(outcome)
     if path.suffix.lower() == ".json":
-        write_json(path, summary)
+        # Escapes keep a file name that is not UTF-8.
+        write_text(path, json.dumps(summary, indent=1) + "\n")
         return
     matrix = np.array(summary["confusion_matrix"])
     errors = matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal()
