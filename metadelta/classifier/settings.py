@@ -64,6 +64,11 @@ def load_fit_config(
             f"{file}: in 'fit', the decoder's option {idle[0]} acts only on unlabelled images. "
             "Give some, or remove it."
         )
+    workers = written.get("workers") or {}
+    if idle := [name for name, worker in workers.items() if worker and worker.get("gpu_levels")]:
+        raise MetaDeltaError(
+            f"{file}: only 'metadelta run' uses the gpu_levels of {idle[0]}. Move them to levels."
+        )
     if has_learner:
         _require_no_encoders(config, preset, file)
     else:

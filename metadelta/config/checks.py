@@ -11,7 +11,7 @@ from .plugins import is_plugin
 from .settings import NETWORKS_WITHOUT_WEIGHTS, WORKER_GROUPS, Config, Views, WorkerConfig
 
 # The planner reads these, so they count for nothing once a plan is given.
-_PLANNED = {"levels", "whitening_images", "min_image_size", "max_image_size"}
+_PLANNED = {"levels", "gpu_levels", "whitening_images", "min_image_size", "max_image_size"}
 _PLANNED_TRAINING = {"min_batches", "max_batches"}
 _PLANNED_VALIDATION = {"max_images", "max_tasks"}
 
@@ -74,7 +74,8 @@ def check_used_in_runs(config: Config, written: dict[str, Any], source: str) -> 
 
 def _problem(worker: WorkerConfig, written: dict[str, Any], group: str) -> str | None:
     adaptation = written.get("adaptation", {})
-    if "levels" in written and any(map(_is_sized_twice, worker.levels)):
+    levels = worker.on_gpu().levels
+    if {"levels", "gpu_levels"} & set(written) and any(map(_is_sized_twice, levels)):
         return "a view has both a size and a scale. Keep one."
     if not worker.takes(worker.min_image_size):
         return "min_image_size is above max_image_size."
@@ -94,6 +95,8 @@ def _problem(worker: WorkerConfig, written: dict[str, Any], group: str) -> str |
         return f"adaptation.{min(adaptation)} has no effect without adaptation.steps."
     if adaptation.get("generated") and not worker.adaptation.grown:
         return "adaptation.generated has no effect without adaptation.grown."
+    if group == "challengers" and written.get("gpu_levels"):
+        return "gpu_levels has no effect. It is for workers."
     if group == "workers" and written.get("for_drawings"):
         return "for_drawings has no effect. It is for challengers."
     return None

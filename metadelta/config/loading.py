@@ -97,6 +97,8 @@ def _merge(base: Any, change: Any, keys: tuple[str, ...] = ()) -> Any:
             return change
         case ("workers" | "challengers", _) if _differ(base, change, "encoder"):
             return change
+        case ("workers", _) if "levels" in change and "gpu_levels" in base:
+            base = base | {"gpu_levels": []}  # They continued the levels that are replaced.
         case ("decoder",) | ("validation", "decoder") if _differ(base, change, "name"):
             return change
     return base | {key: _merge(base.get(key), value, (*keys, key)) for key, value in change.items()}

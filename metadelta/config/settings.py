@@ -136,6 +136,7 @@ class WorkerConfig:
     weight: Weight = 1.0  # The worker's share when features are fused.
     # The planner chooses one of these lists of views. The cheapest comes first.
     levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)
+    gpu_levels: tuple[Views, ...] = ()  # Further levels, for runs whose workers are all on GPUs.
     min_image_size: Count = 0  # The worker takes part only for images in this range.
     max_image_size: Positive | None = None
     whitening_images: Count = 1500  # The whitening is learnt from at most this many images.
@@ -147,6 +148,10 @@ class WorkerConfig:
         if self.pretrained is None:
             has_weights = bool(self.weights) or self.encoder not in NETWORKS_WITHOUT_WEIGHTS
             object.__setattr__(self, "pretrained", has_weights)
+
+    def on_gpu(self) -> "WorkerConfig":
+        """This worker with its `gpu_levels` above its other levels."""
+        return replace(self, levels=self.levels + self.gpu_levels, gpu_levels=())
 
     def takes(self, image_size: int) -> bool:
         """Whether the worker takes part for images of this side."""

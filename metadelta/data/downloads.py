@@ -52,10 +52,13 @@ def _meta_album(scratch: str, seed: int) -> Splits:
     def fetch(name: str, number: int) -> Source:
         dataset = openml.datasets.get_dataset(number, download_data=True, download_all_files=True)
         folder = Path(dataset.parquet_file or dataset.data_file or "").parent
-        info = next(
-            path for path in sorted(folder.rglob("info.json")) if "__MACOSX" not in path.parts
-        )
-        return Source(name, read_source(info.parent).examples)
+        found = sorted(path for path in folder.rglob("info.json") if "__MACOSX" not in path.parts)
+        if not found:  # Without its file server, the client falls back on a table with no images.
+            raise MetaDeltaError(
+                f"OpenML gave no images for {name} (id {number}). Check the connection, remove "
+                f"{folder}, and try again."
+            )
+        return Source(name, read_source(found[0].parent).examples)
 
     train, test = ([fetch(*entry) for entry in sets.items()] for sets in META_ALBUM.values())
     return train, test

@@ -76,7 +76,7 @@ def copy_tail(
     if not any(list(layer.parameters()) for layer in layers):
         raise MetaDeltaError(
             "The encoder's last stages cannot run apart from its trunk. "
-            "Set its training.tuned_share to 0, which tunes them in place."
+            "Set its training.tuned_weight to 0, which tunes them in place."
         )
     name = next(name for name, module in network.named_modules() if module is trunk_end)
     return Tail(name, layers, prefix_tokens)

@@ -51,6 +51,8 @@ class Controller:
         _check_names(config)
         given = earlier or config.plan
         workers = replace(config, plan=given).active_workers(self.context.image_size)
+        if all(place.device.startswith("cuda") for place in self.cluster.places()):
+            workers = {name: worker.on_gpu() for name, worker in workers.items()}
         pool = WorkerPool(self.cluster, self._fitting_in_memory(workers), self._early_patience)
         with pool, DataManager() as data:
             # While the workers compute, the controller keeps out of their way.

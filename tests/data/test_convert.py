@@ -132,6 +132,14 @@ def test_meta_album_is_read_from_the_openml_cache(tmp_path, monkeypatch):
     assert [len(read_split(tmp_path / "out", split)) for split in SPLITS] == [20, 10]
 
 
+def test_a_meta_album_set_without_images_is_named(tmp_path, monkeypatch):
+    table = SimpleNamespace(parquet_file=None, data_file=str(tmp_path / "cache/dataset.arff"))
+    library = SimpleNamespace(datasets=SimpleNamespace(get_dataset=lambda *_, **__: table))
+    monkeypatch.setitem(sys.modules, "openml", library)
+    with pytest.raises(MetaDeltaError, match=r"no images for BCT \(id 44237\)"):
+        downloads.download("meta-album", tmp_path / "out", seed=0)
+
+
 def test_a_failed_download_is_explained(tmp_path, monkeypatch):
     def unreachable(*_, **__):
         raise RuntimeError("no route")

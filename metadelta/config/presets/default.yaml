@@ -12,6 +12,9 @@ workers:
       - [{size: 168}]
       - [{size: 196}]
       - [{size: 224}]
+    gpu_levels:
+      - [{size: 224}, {size: 280}]
+      - [{size: 224}, {size: 280}, {size: 168}, {size: 336}]
     training: &tail
       objective: cosine
       tuned_weight: 1
@@ -36,6 +39,9 @@ workers:
       - [{size: 160}]
       - [{size: 192}]
       - [{size: 224}]
+    gpu_levels:
+      - [{size: 224}, {size: 288}]
+      - [{size: 224}, {size: 288}, {size: 160}]
     training: {<<: *tail, stages: 2, tokens: null, min_batches: 400}
   mobilenet:
     encoder: mobilenetv2_100.ra_in1k
@@ -44,6 +50,8 @@ workers:
     levels:
       - [{size: 128}]
       - [{size: 192}]
+    gpu_levels:
+      - [{size: 192}, {size: 256}]
     training: {<<: *tail, stages: 2, tokens: null, learning_rate: 5e-4, tuned_weight: 2}
     adaptation: {steps: 10}
   resnet:

@@ -10,6 +10,9 @@ workers:
       - [{size: 126}]
       - [{size: 168}]
       - [{size: 224}]
+    gpu_levels:
+      - [{size: 224}, {size: 280}]
+      - [{size: 224}, {size: 280}, {size: 168}, {size: 336}]
     training: {stages: 2, learning_rate: 1e-5}
   resnet: null
   mobilenet:
