@@ -163,17 +163,21 @@ def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Pl
     def batches(name: str, seconds: float) -> int:
         # A tail also makes each test image dearer.
         closing = budget.closing(with_worker(plan, name, batches=1)) - budget.closing(plan)
-        count = batches_within(budget, plan, name, seconds - closing)
+        return batches_within(budget, plan, name, seconds - closing)
+
+    def share_of_minimum(name: str) -> float:
         settings = budget.workers[name].training
-        return count if count >= min(settings.min_batches, settings.max_batches) else 0
+        return batches(name, seconds / len(sharers)) / min(
+            settings.min_batches, settings.max_batches
+        )
 
     for name in prices:  # All that needs timing is timed before the time is shared out.
         batches(name, 0)
     seconds, shared = budget.spare(plan) * share, plan
     for slot in {budget.slots.get(name) for name in prices}:
         sharers = sorted((n for n in prices if budget.slots.get(n) == slot), key=prices.__getitem__)
-        while not all(batches(name, seconds / len(sharers)) for name in sharers):
-            sharers.remove(min(reversed(sharers), key=lambda n: batches(n, seconds / len(sharers))))
+        while sharers and share_of_minimum(worst := min(sharers[::-1], key=share_of_minimum)) < 1:
+            sharers.remove(worst)
         left = seconds
         for waiting, name in zip(range(len(sharers), 0, -1), sharers, strict=True):
             before, shared = (

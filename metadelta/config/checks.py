@@ -91,6 +91,10 @@ def _problem(worker: WorkerConfig, written: dict[str, Any], group: str) -> str |
             return "a weights file is for a timm model. Load it in your encoder's own code."
         if not worker.pretrained:
             return "the weights file is not read with 'pretrained: false'. Remove one."
+    if (
+        idle := {"reuse", "tokens"} & set(mapping_at(written, "training"))
+    ) and not worker.training.tuned_weight:
+        return f"training.{min(idle)} has no effect without training.tuned_weight."
     if adaptation and not worker.adaptation.steps and "steps" not in adaptation:
         return f"adaptation.{min(adaptation)} has no effect without adaptation.steps."
     if adaptation.get("generated") and not worker.adaptation.grown:

@@ -1,4 +1,8 @@
-"""Nearest class mean (Snell et al. 2017), and its transductive refinement MCT (Kye et al. 2020)."""
+"""Nearest class mean (Snell et al. 2017), and its transductive refinement MCT (Kye et al. 2020).
+
+ProtoNet:  cₖ = the mean of class k's support,  p(k | q) = softmaxₖ(−‖q − cₖ‖²)
+MCT:       cₖ ← unit(Σ support of k + Σ_q p(k | q) q),  on unit vectors
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""MetaDelta++'s decoder: exact optimal transport of the queries to classes of equal size."""
+"""MetaDelta++'s decoder: exact optimal transport of the queries to classes of equal size.
+
+P  = the plan of least Σ P_qk (1 − cos(q, cₖ)), with rows that sum to 1 and equal column sums
+cₖ ← cₖ + step × (the mean of class k's support and the queries weighted by P_qk − cₖ)
+"""
 
 from itertools import pairwise
 

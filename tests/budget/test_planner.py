@@ -103,7 +103,7 @@ def test_more_time_buys_tuning_and_resolution_then_adaptation_and_depth():
 
 def test_workers_with_a_gpu_each_train_for_longer():
     def batches(gpus):
-        budget = budget_of(200, gpus=gpus)
+        budget = budget_of(320, gpus=gpus)
         budget = replace(budget, workers=at_first_level(budget.workers))
         return make_plan(budget).workers["dinov2"].batches
 

@@ -137,6 +137,7 @@ def test_every_setting_of_a_config_takes_effect_or_is_refused(command, usable, t
     member = read_json(LEARNER / "learner.json")["members"][WORKER]["config"]
     # A saved config gives the workers without stating them.
     worker = BASE["workers"][WORKER] | {"adaptation": {"steps": 1, "grown": 1}}
+    worker["training"] = {"tuned_weight": 1}
     worker = member if "--learner" in command else worker
     write_yaml(tmp_path / "base.yaml", {"workers": {WORKER: worker}, "provenance": {}})
     file, accepted = tmp_path / "mine.yaml", set()

@@ -61,7 +61,7 @@ workers:
     blocks: {final: 0.3, centre.4: 0.2, centre.3: 0.3, spread.2: 0.2}
     levels:
       - [{size: 128}]
-    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 3e-4, min_batches: 400}
+    training: {<<: *tail, stages: 2, tokens: null, learning_rate: 3e-4, min_batches: 1500}
     adaptation: {steps: 10}
   scratch:
     encoder: conv4

@@ -13,7 +13,18 @@ workers:
     gpu_levels:
       - [{size: 224}, {size: 280}]
       - [{size: 224}, {size: 280}, {size: 168}, {size: 336}]
-    training: {stages: 2, learning_rate: 1e-5}
+    training:
+      objective: cosine
+      tuned_weight: 1
+      stages: 4
+      tokens: 40
+      rotation: 0.5
+      classes: 16
+      learning_rate: 5e-5
+      schedule: one_cycle
+      smoothing: 0.1
+      min_batches: 100
+      max_batches: 1500
+      rounds: 2
+      patience: null
   resnet: null
-  mobilenet:
-    training: {max_batches: 0}  # Its share is too small here to be worth the time.
