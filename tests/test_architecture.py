@@ -15,7 +15,7 @@ LAYERS = [
     {"budget"},
     {"runtime"},
     {"submission", "harness", "classifier"},
-    {"packaging", "benchmarking"},
+    {"packaging", "benchmarking", "serving"},
     {"cli"},
     {"__main__"},
 ]

@@ -1,0 +1,1 @@
+"""`metadelta serve`: a classifier behind HTTP, with a page to try it and to teach it."""
