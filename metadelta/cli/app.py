@@ -9,6 +9,7 @@ from .benchmark import benchmark
 from .bundle import bundle, competition
 from .compare import compare
 from .data import data
+from .improving import COMMANDS
 from .init import init
 from .photos import add, evaluate, fit
 from .predict import predict
@@ -23,6 +24,8 @@ app = typer.Typer(
 )
 for command in (fit, predict, evaluate, add, pretrain):
     app.command(rich_help_panel="Your own images")(command)
+for model_command, parser in COMMANDS:
+    app.command(rich_help_panel="Improving a model", cls=parser)(model_command)
 app.command(rich_help_panel="Research")(benchmark)
 for challenge_command in (run, compare, init, bundle, competition):
     app.command(rich_help_panel="Challenges")(challenge_command)

@@ -8,22 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
 from helpers import DIGITS, FIXTURES
 from typer.testing import CliRunner
 
 from metadelta import FewShotClassifier, MetaDeltaError
-from metadelta.cli import improving, photos
+from metadelta.cli.app import app
 from metadelta.config import preset_names
 from metadelta.system.locks import locked
 
 CLASSES = {"one": 0, "=five": 2, "<b>seven": 3}
-
-app = typer.Typer()
-for function in (photos.fit, photos.add, photos.evaluate):
-    app.command()(function)
-for function, parser in improving.COMMANDS:
-    app.command(cls=parser)(function)
 
 
 def command(*arguments):
