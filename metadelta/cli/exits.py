@@ -1,5 +1,7 @@
 """How every program ends when something goes wrong."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -8,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import MetaDeltaError
+
+_YOUNG_COLLECTIONS_PER_FULL = 200  # Python's own is 10.
 
 
 @contextmanager
@@ -18,6 +22,9 @@ def clean_exit() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that the terminal cannot encode must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch and timm makes a million lasting objects. Each full collection walks them all.
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
     try:
         yield
     except (MetaDeltaError, OSError) as error:
