@@ -8,19 +8,24 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from .. import __version__
 from ..errors import MetaDeltaError
+from ..export import is_exported
 from . import options
+
+if TYPE_CHECKING:
+    from ..classifier.model import Model
+    from ..classifier.outputs.predictions import Answerer
 
 _REVIEW_BELOW = 0.7
 
 
 def predict(
-    model: options.ModelFile,
+    model: Annotated[Path, Argument(help="A file from 'metadelta fit' or 'metadelta export'.")],
     images: Annotated[list[Path], Argument(help="Image files, or folders to search in depth.")],
     out: Annotated[
         Path | None,
@@ -53,6 +58,7 @@ def predict(
     ] = None,
     overwrite: options.Overwrite = False,
     trust: options.Trust = None,
+    device: options.Device = None,
 ) -> None:
     """Classify images. With --out, an interrupted command carries on when it is run again."""
     out = None if out == Path("-") else out
@@ -61,10 +67,10 @@ def predict(
         raise MetaDeltaError(f"{option} has no effect without --sort-into. Add that, or drop it.")
     if overwrite and not (out or gallery):
         raise MetaDeltaError("--overwrite has no effect without --out FILE or --gallery. Drop it.")
+    if is_exported(model):
+        _refuse_for_exported(model, gallery, trust, device)
 
-    from ..classifier.estimator import FewShotClassifier
     from ..classifier.outputs.destinations import require_apart, reserved
-    from ..classifier.outputs.gallery import write_gallery
     from ..classifier.outputs.predictions import UNKNOWN, CsvWriter, predict_files, save_csv
     from ..classifier.outputs.resuming import resumable_log, temporary_log
     from ..classifier.outputs.sorting import sort_images
@@ -83,8 +89,8 @@ def predict(
         stack.enter_context(reserved(outputs, sort_into, overwrite))
         # Taken before loading, so that an old model's answers never count as its replacement's.
         model_digest = content_digest([model]) if out and model.is_file() else ""
-        classifier = FewShotClassifier.load(model, trust or ())
-        labels = [str(label) for label in classifier.classes_]
+        answerer, saved = _load(model, trust or (), device)
+        labels = answerer.labels
         if unknown and UNKNOWN in labels:
             raise MetaDeltaError(
                 f"The model has a class named {UNKNOWN!r}, so --unknown would be unclear."
@@ -100,7 +106,7 @@ def predict(
         if log.resumes:
             _note("Resuming an interrupted command. Add --overwrite to start afresh.")
 
-        answer = partial(predict_files, classifier, top=top, reject_unknown=unknown, on_error=_note)
+        answer = partial(predict_files, answerer, top=top, reject_unknown=unknown, on_error=_note)
         with counting("Predicting", total) as progress:
             printer = None if out else CsvWriter(sys.stdout, Path(), top, with_score=unknown)
             for prediction in log.record(files(), answer):
@@ -112,8 +118,10 @@ def predict(
         if sort_into:
             threshold = _REVIEW_BELOW if review_below is None else review_below
             sort_images(log, labels, sort_into, threshold, link)
-        if gallery:
-            write_gallery(classifier.model_, log, gallery)
+        if gallery and saved:
+            from ..classifier.outputs.gallery import write_gallery
+
+            write_gallery(saved, log, gallery)
         if out:  # Last, so that a command that fails earlier can be run again as it is.
             save_csv(log, out, top, with_score=unknown)
             print(f"Wrote {out}: {_summary(prediction.label for prediction in log)}")
@@ -122,6 +130,42 @@ def predict(
         raise MetaDeltaError(
             f"{unreadable} images could not be read. They are marked in {out or 'the output'}."
         )
+
+
+def _refuse_for_exported(
+    file: Path, gallery: Path | None, trust: list[str] | None, device: str | None
+) -> None:
+    if gallery:
+        raise MetaDeltaError(f"--gallery shows the examples, which {file} lacks. Give the model.")
+    if trust:
+        raise MetaDeltaError(f"--trust has no effect, since {file} names no code. Drop it.")
+    if device not in (None, "cpu"):
+        raise MetaDeltaError(f"{file} runs on the CPU. Drop --device, or give the model.")
+
+
+def _load(
+    path: Path, trusted: Sequence[str], device: str | None
+) -> tuple["Answerer", "Model | None"]:
+    """Return what answers, and the whole model unless the file is an exported one."""
+    from ..classifier.outputs.predictions import Answerer
+
+    if is_exported(path):
+        from ..export.running import load_exported
+
+        exported = load_exported(path)
+        return Answerer(exported.classes, exported.input_shape, exported.answer), None
+
+    import torch
+
+    from ..classifier.storage import load_model  # FewShotClassifier would import scikit-learn.
+
+    model, _ = load_model(path, trusted, device)
+    return Answerer(
+        model.classes,
+        model.input_shape,
+        lambda pixels: model.answer(torch.from_numpy(pixels)),
+        model.learner.embedder.chunk_size,
+    ), model
 
 
 def _source_files(trusted: Sequence[str]) -> list[Path]:

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from metadelta import FewShotClassifier, MetaDeltaError, __version__
 from metadelta.classifier.corrections import read_additions
+from metadelta.classifier.model import Model
 from metadelta.cli.app import app
 from metadelta.system.locks import locked
 
@@ -70,7 +71,7 @@ def interrupted(monkeypatch):
     """Stop `predict` on 72 images after its first 64. Return the sizes of later batches."""
     for digit in range(6):
         copy(f"many/{digit}", digit, range(12))
-    answers, batches = FewShotClassifier.answers, []
+    answers, batches = Model.answer, []
 
     def counted(self, images):
         batches.append(len(images))
@@ -81,10 +82,10 @@ def interrupted(monkeypatch):
             raise KeyboardInterrupt
         return counted(self, images)
 
-    monkeypatch.setattr(FewShotClassifier, "answers", stopped)
+    monkeypatch.setattr(Model, "answer", stopped)
     command("predict", "model", "many", "--out", "out.csv")
     assert batches == [64] and not Path("out.csv").exists()
-    monkeypatch.setattr(FewShotClassifier, "answers", counted)
+    monkeypatch.setattr(Model, "answer", counted)
     batches.clear()
     return batches
 
@@ -143,6 +144,12 @@ def test_runners_up_and_the_unknown_score_are_those_of_python():
         assert [p for _, p in given] == pytest.approx(probabilities[best], abs=1e-4)
     scores = [float(row[-1]) for row in rows]
     assert scores == pytest.approx(1 - model.score_samples(files), abs=1e-4)
+
+
+def test_predict_runs_on_the_chosen_device():
+    assert len(printed_table("predict", "model", "new", "--device", "cpu")) == 13
+    with pytest.raises(MetaDeltaError, match="cuda:99"):
+        command("predict", "model", "new", "--device", "cuda:99")
 
 
 @pytest.mark.parametrize("flags", [["--link"], ["--review-below", 0], ["--overwrite"]])

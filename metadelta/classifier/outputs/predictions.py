@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
-from ...data.io.chunks import read_chunks
+from ...data.io.array_chunks import Shape, read_array_chunks
+from ...data.io.parallel import CHUNK
 from ...data.io.tables import spreadsheet_text
 from ...system.files import atomic
-
-if TYPE_CHECKING:
-    from ..estimator import FewShotClassifier
 
 HEADER = ("file", "label", "confidence")
 UNKNOWN, UNREADABLE = "unknown", "(unreadable)"
@@ -44,21 +42,33 @@ class Prediction:
         return self.unknown_score is not None
 
 
+@dataclass(frozen=True)
+class Answerer:
+    """What `predict_files` needs of a saved model or an exported one."""
+
+    classes: np.ndarray
+    input_shape: Shape
+    # From pixels of (images, *input_shape) to their `probabilities`, `familiarity` and `unknown`.
+    answer: Callable[[np.ndarray], Any]
+    chunk_size: int = CHUNK
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(label) for label in self.classes]
+
+
 def predict_files(
-    classifier: "FewShotClassifier",
+    model: Answerer,
     files: Iterable[Path],
     top: int,
     reject_unknown: bool,
     on_error: Callable[[str], None],
 ) -> Iterator[Prediction]:
     """Stream a prediction for each file. A broken image is reported, and the rest go on."""
-    labels = [str(label) for label in classifier.classes_]
-    for chunk in read_chunks(files, classifier.model_.input_shape):
-        answers = (
-            answer
-            for part in classifier.answers([image.permute(1, 2, 0) for image in chunk.pixels])
-            for answer in zip(part.probabilities, part.familiarity, part.unknown, strict=True)
-        )
+    labels = model.labels
+    for chunk in read_array_chunks(files, model.input_shape, model.chunk_size):
+        part = model.answer(chunk.pixels)
+        answers = zip(part.probabilities, part.familiarity, part.unknown, strict=True)
         for position, file in enumerate(chunk.pictures):
             assert isinstance(file, Path)
             if position in chunk.problems:
