@@ -15,7 +15,7 @@ LAYERS = [
     {"budget"},
     {"runtime"},
     {"submission", "harness", "classifier"},
-    {"packaging", "benchmarking", "serving"},
+    {"packaging", "benchmarking", "serving", "export"},
     {"cli"},
     {"__main__"},
 ]
