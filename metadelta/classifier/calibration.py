@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from ..decoders import InductiveDecoder
@@ -59,6 +58,7 @@ def _likeliest_scale(scores: Tensor, labels: Tensor, prior: float) -> float:
     """Temperature scaling (Guo et al. 2017), which leans to the prior where examples are few."""
     if not len(labels):
         return prior
+    from scipy.optimize import minimize_scalar  # Slow to import, and `predict` has no use for it.
 
     def loss(logarithm: float) -> float:
         surprise = F.cross_entropy(prior * math.exp(logarithm) * scores, labels, reduction="sum")

@@ -12,7 +12,6 @@ from ..decoders import InductiveDecoder
 from ..decoders.inductive import Unlabelled
 from ..features import Features
 from .examples import UNLABELLED, Examples, evenly_spaced
-from .graph import group_labels
 from .profiles import fit_profiles
 
 # From masks of the examples to hold out and to use, to the used ones' features by encoders that
@@ -42,6 +41,8 @@ def fitted(decoder: InductiveDecoder, features: Features, labels: Tensor) -> Ind
     known = labels != UNLABELLED
     if known.all():
         return decoder.fit(features, labels)
+    from .graph import group_labels  # SciPy is slow to import, and `predict` has no use for it.
+
     return decoder.fit(features[known], labels[known], Unlabelled(features[~known], group_labels))
 
 

@@ -9,12 +9,14 @@ from .benchmark import benchmark
 from .bundle import bundle, competition
 from .compare import compare
 from .data import data
+from .export import export
 from .improving import COMMANDS
 from .init import init
 from .photos import add, evaluate, fit
 from .predict import predict
 from .pretrain import pretrain
 from .run import run
+from .serve import serve
 
 app = typer.Typer(
     help="The best few-shot image classifier that fits a time budget.",
@@ -22,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (fit, predict, evaluate, add, pretrain):
+for command in (fit, predict, evaluate, add, export, serve, pretrain):
     app.command(rich_help_panel="Your own images")(command)
 for model_command, parser in COMMANDS:
     app.command(rich_help_panel="Improving a model", cls=parser)(model_command)

@@ -84,7 +84,9 @@ class FunctionDecoder(InductiveDecoder):
         labels, query = self.state["labels"], query.to(torch.float32)
         rows = [self.function(support, labels, query[[row]], False) for row in range(len(query))]
         answer = torch.cat([torch.as_tensor(row).detach() for row in rows]).float()
-        if answer.shape != (len(query), int(labels.max()) + 1) or not (answer >= 0).all():
+        # An export cannot branch on values. It runs the decoder untraced first, which checks them.
+        is_valid = torch.compiler.is_compiling() or (answer >= 0).all()
+        if answer.shape != (len(query), int(labels.max()) + 1) or not is_valid:
             raise MetaDeltaError(
                 f"The decoder {self.name} must return probabilities of shape (queries, ways), "
                 "also for a single query."

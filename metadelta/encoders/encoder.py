@@ -1,7 +1,7 @@
 """The one interface to every encoder, and its factory."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from . import strokes
 from .backbone import Backbone
 from .small import SMALL_NETWORKS, Stages
 from .tail import TUNED, Tail, copy_tail
+from .timm_models import SkipRandomInit
 from .vectors import VECTOR_NETWORKS
 from .weights import load_weights
 
@@ -126,7 +127,7 @@ def build_encoder(
     elif state is None and worker.pretrained and worker.encoder == "strokes":
         state = load_weights(strokes.WEIGHTS)
     with seeded(seed):
-        network = _network(worker, pretrained=worker.pretrained and state is None)
+        network = _network(worker, has_state=state is not None)
     encoder = Encoder(network, worker.blocks, worker.inputs).eval()
     if TUNED in worker.blocks:
         encoder.tail = encoder.copy_of_last_stages(worker.training.stages)
@@ -141,10 +142,12 @@ def build_encoder(
     return encoder
 
 
-def _network(worker: WorkerConfig, pretrained: bool) -> nn.Module:
+def _network(worker: WorkerConfig, has_state: bool) -> nn.Module:
+    pretrained = worker.pretrained and not has_state
     name, blocks = worker.encoder, [block for block in worker.blocks if block != TUNED]
     if name not in SMALL_NETWORKS | VECTOR_NETWORKS and not is_plugin(name):
-        return Backbone(name, blocks, pretrained, worker.weights if pretrained else None)
+        with SkipRandomInit() if has_state else nullcontext():
+            return Backbone(name, blocks, pretrained, worker.weights if pretrained else None)
     if pretrained and worker.weights and not is_plugin(name):
         raise MetaDeltaError(f"{worker.weights} is not a folder from 'metadelta pretrain'.")
     if name in VECTOR_NETWORKS:

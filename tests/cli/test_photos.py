@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DIGITS, SAMPLE, metadelta
+from helpers import DIGITS, SAMPLE, metadelta, python
 from typer.testing import CliRunner
 
 from metadelta import FewShotClassifier, MetaDeltaError, __version__
@@ -299,3 +299,12 @@ def test_evaluate_counts_a_class_that_the_model_lacks_as_errors():
     printed = command("evaluate", "model", "held_out")
     assert "Accuracy: 75.0% of 16 images" in printed
     assert "Taken for" in printed and "errors:\n  nine" in printed
+
+
+@pytest.mark.slow
+def test_predict_imports_neither_scipy_nor_scikit_learn():
+    program = (
+        "import sys; from metadelta.cli.app import app; app(sys.argv[1:], standalone_mode=False);"
+        "print({'scipy', 'sklearn'} & set(sys.modules))"
+    )
+    assert python("-c", program, "predict", "model", "new").stdout.endswith("\nset()\n")

@@ -39,6 +39,14 @@ NAMES = dict(zip(sorted(set(TRAIN[1])), ["007", "=Größe", 'a"b', "d", "e", "f"
 IMAGES = [*TEST[0][::4], *sorted((SAMPLE / "POLYGONS/images").iterdir())[:8]]
 LABELS = np.arange(4).repeat(10)
 VERSION_1 = Path(__file__).with_name("vectors_v1.onnx")
+LEAST_SQUARES = """
+import torch
+
+def decode(support, labels, query, balanced):
+    rows, targets = support.flat(), torch.nn.functional.one_hot(labels).float()
+    weights = torch.linalg.solve(rows.T @ rows + torch.eye(rows.shape[1]), rows.T @ targets)
+    return (query.flat() @ weights).softmax(1)
+"""
 
 app = typer.Typer()
 app.command()(export)
@@ -249,6 +257,19 @@ def test_a_model_of_vectors_exports(vector_model, tmp_path):
     wanted = vector_model.answer(torch.from_numpy(vectors))
     np.testing.assert_allclose(found.probabilities, wanted.probabilities, atol=1e-5)
     assert (found.unknown == wanted.unknown).all()
+
+
+def test_a_users_decoder_exports_though_it_solves_equations(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("least_squares.py").write_text(LEAST_SQUARES)
+    Path("config.yaml").write_text("extends: vectors\ndecoder: {name: 'least_squares:decode'}")
+    model = FewShotClassifier(config="config.yaml").fit(blobs(LABELS, 0), LABELS)
+    model.save("model")
+    command("export", "model", "--out", "model.onnx", "--trust", "least_squares:decode")
+    vectors = blobs(LABELS, 1).astype(np.float32)
+    found = load_exported(Path("model.onnx")).answer(vectors).probabilities
+    np.testing.assert_allclose(found, model.predict_proba(vectors), atol=1e-4)
 
 
 def test_a_file_that_answers_otherwise_never_appears(tmp_path, monkeypatch):
