@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .classifier.estimator import FewShotClassifier
 
 __all__ = ["FewShotClassifier", "MetaDeltaError", "benchmark"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

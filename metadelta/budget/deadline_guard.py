@@ -12,7 +12,7 @@ from .timer import Timer
 
 _MIN_TASKS = 20  # The speed is trusted after so many tasks, or after a quarter of them.
 _RECENT_TASKS = 100
-_STRETCHES = 30  # Embedding is timed over such parts of all images: a handful cost more each.
+_STRETCHES = 30  # Embedding is timed over a thirtieth of the images, as small lots are slow.
 _HURRIED_TASK_SECONDS = 0.01
 _MARGIN = 1.3
 _HANG_SLOWDOWN, _MIN_HANG_SECONDS, _MAX_HANG_SECONDS = 10, 10.0, 86_400.0
@@ -31,7 +31,7 @@ class DeadlineGuard:
         self._left, self._embedded = timer.left(), self._embedding_seconds()
         self._own: deque[float] = deque([0.0], maxlen=3)  # Their median passes over one stall.
         self._between: deque[float] = deque(maxlen=_RECENT_TASKS)  # The harness's own seconds.
-        self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Ours, apart from embedding.
+        self._decoding: deque[float] = deque(maxlen=_RECENT_TASKS)  # Our own, less embedding.
         self._slowest = 0.0  # The longest that a task has taken apart from embedding.
         self._marks: dict[str, tuple[int, float]] = {}  # Images and seconds, as a stretch began.
         self._seconds_per_image: dict[str, float] = {}
@@ -49,8 +49,10 @@ class DeadlineGuard:
     def hang_seconds(self, images: int) -> float:
         """How long a task of so many images may take before it counts as hung."""
         embedder = self.learner.embedder
-        if not self._slowest:  # Nothing is known yet of the speed.
-            return max(_MIN_HANG_SECONDS, min(self._left / 2, _MAX_HANG_SECONDS))
+        # The speed is unknown before the first task, and with adaptation it differs for each.
+        if not self._slowest or any(member.adapts for member in self.learner.members.values()):
+            share = min(0.95, max(0.5, 2 * images / max(1, self._workload.distinct_images)))
+            return max(_MIN_HANG_SECONDS, min(self._left * share, _MAX_HANG_SECONDS))
         each = sum(
             embedder.seconds[n] / max(1, embedder.images_embedded[n]) for n in self.learner.members
         )
@@ -98,7 +100,7 @@ class DeadlineGuard:
             lowered = replace(members[name], views=members[name].config.levels[0], whitening=())
             self.learner = learner.with_members({name: lowered})
             self._marks[name] = self._totals(name)
-            # Half, until it has been timed again.
+            # The cost is taken to halve, until it has been timed at the new size.
             self._seconds_per_image[name] = embedding[name] / self._images_to_come(name) / 2
             self._give_up(f"the higher resolution of {name}")
         elif len(embedding) > 1 and excess > savable / 4:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..config import Plan, Validation, View, WorkerConfig
 from ..data.pool import Split
+from ..training.loop import MAX_IMPRINTED
 from ..training.whitening import TAIL_WHITENING_IMAGES
 from .allowances import MARGIN, SAVING_SECONDS
 from .costs import Costs, Work, Workload
@@ -47,7 +48,8 @@ class Budget:
         if not (batches := plan.workers[name].batches):
             return 0
         rounds = (self.workers[name].training.rounds - 1) * self._validating(plan, name)
-        return batches * self.batch(plan, name) + rounds + self.finishing(plan, name)
+        imprinting = self._tail(plan, name) * min(MAX_IMPRINTED, self.split.training_images)
+        return imprinting + batches * self.batch(plan, name) + rounds + self.finishing(plan, name)
 
     def finishing(self, plan: Plan, name: str) -> float:
         """The seconds after a worker's last batch: to validate, and to whiten a tail."""

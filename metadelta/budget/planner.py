@@ -10,9 +10,7 @@ from .allowances import MARGIN, SAVING_SECONDS
 from .estimate import Budget
 from .rules import RULES, alone, batches_within, image_cost, pretrained, with_worker
 
-_TRAINING_SHARE = (
-    0.95  # Training is planned for this share of its time, so that it can be repeated.
-)
+_TRAINING_SHARE = 0.95  # The rest of training's time lets a slightly slower repeat finish.
 _PLAN_CHECK_SHARE = 0.01  # Timing again may take this share of the time,
 _REFUSAL_CHECK_SHARE = 0.1  # or this share where the run would otherwise be refused.
 
@@ -56,7 +54,11 @@ def plan_again(budget: Budget, plan: Plan, able: Collection[str]) -> Plan:
     margin of its own.
     """
     budget = replace(budget, views_are_settled=True)
-    names = [name for name, own in plan.workers.items() if own.batches and name in able]
+    for name in set(plan.workers) - set(able):
+        plan = with_worker(plan, name, batches=0)
+    names = [name for name, own in plan.workers.items() if own.batches]
+    if not math.isfinite(budget.closing(plan)):  # A worker was lost while it was being timed.
+        return plan
     for slot in {budget.slots.get(name) for name in names}:
         needed = {n: budget.training(plan, n) for n in names if budget.slots.get(n) == slot}
         needed = {name: seconds for name, seconds in needed.items() if seconds < math.inf}

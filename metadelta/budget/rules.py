@@ -48,7 +48,7 @@ def whiten_within_domain(budget: Budget, plan: Plan) -> Plan:
 
 
 def train_from_scratch(budget: Budget, plan: Plan) -> Plan:
-    """Add each untrained network that can get enough batches, and leave earlier ones theirs."""
+    """Add each untrained network, if it and the earlier ones can all get enough batches."""
     share = _SCRATCH_SHARE if pretrained(budget) else 1
     trained: list[str] = []
     scratch = [name for name in budget.workers if name not in pretrained(budget)]
@@ -117,7 +117,7 @@ def deepen(budget: Budget, plan: Plan) -> Plan:
     """A tail that has all the batches that it may have, and time to spare, takes every stage."""
     for name in _tunable(budget, plan):
         settings, own = budget.workers[name].training, plan.workers[name]
-        is_full = settings.tuned_weight and own.batches == settings.max_batches
+        is_full = settings.tuned_weight and 0 < own.batches == settings.max_batches
         if is_full and budget.spare(plan) > budget.training(plan, name):
             plan = _if_it_fits(budget, with_worker(plan, name, deep=True), plan)
     return plan

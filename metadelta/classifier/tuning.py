@@ -41,7 +41,7 @@ def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
     stages, rate = worker.training.stages, worker.training.learning_rate
     if worker.training.tuned_weight:
         # Those settings are for a copy beside the frozen stages. Tuning in place must be gentler.
-        stages, rate = stages and math.ceil(stages / 2), rate / 4
+        stages, rate = math.ceil((stages or 2) / 2), rate / 4
     adaptation = Adaptation(
         steps=500,
         always=True,

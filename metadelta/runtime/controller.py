@@ -12,6 +12,7 @@ from ..data.protocols import PROTOCOLS
 from ..data.run_context import RunContext
 from ..decoders import build_decoder
 from ..encoders import Encoder, build_encoder
+from ..encoders.tail import TUNED
 from ..learner import Learner, Member
 from ..system.devices import thread_limit
 from ..system.memory import spare_memory
@@ -51,6 +52,7 @@ class Controller:
         _check_names(config)
         given = earlier or config.plan
         workers = replace(config, plan=given).active_workers(self.context.image_size)
+        workers = {name: _without_tail(worker) for name, worker in workers.items()}
         if all(place.device.startswith("cuda") for place in self.cluster.places()):
             workers = {name: worker.on_gpu() for name, worker in workers.items()}
         pool = WorkerPool(self.cluster, self._fitting_in_memory(workers), self._early_patience)
@@ -111,7 +113,7 @@ class Controller:
         return max(0.4 * left, min(10, 0.6 * left))
 
     def _fitting_in_memory(self, workers: dict[str, WorkerConfig]) -> list[str]:
-        """One worker's worth is kept for the data and the encoders' copies."""
+        """The workers that fit, where the controller needs as much memory as one of them."""
         room = len(workers) if self.cluster.remote else max(0, spare_memory() // WORKER_BYTES - 1)
         if left_out := list(workers)[room:]:
             self.run_log.note(f"Memory is short, so no worker starts for {', '.join(left_out)}.")
@@ -160,6 +162,11 @@ class Controller:
             self.run_log.note("No network could be trained, so random weights answer.")
         elif all(name in supervisor.lost or name not in supervisor.pool.slots for name in outcomes):
             self.run_log.note("No worker could train, so the pretrained encoders answer.")
+
+
+def _without_tail(worker: WorkerConfig) -> WorkerConfig:
+    """The config of a learner that was tested names its tails, which a run has yet to train."""
+    return replace(worker, blocks={k: weight for k, weight in worker.blocks.items() if k != TUNED})
 
 
 def _check_names(config: Config) -> None:

@@ -25,11 +25,16 @@ _THUMBNAIL_SIDE = 8
 
 class MetaTester:
     def __init__(
-        self, learner: Learner, context: RunContext, timer: Timer, run_log: RunLog
+        self,
+        learner: Learner,
+        context: RunContext,
+        timer: Timer,
+        run_log: RunLog,
+        is_remote: bool = False,
     ) -> None:
         self._run_log, self._balanced = run_log, context.balanced_queries
         self._guard = DeadlineGuard(learner, workload_of(context), timer, run_log.note)
-        self._hurried = 0
+        self._hurried, self._is_remote = 0, is_remote
 
     def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
         """Return probabilities of shape (queries, ways)."""
@@ -41,8 +46,10 @@ class MetaTester:
     def _by_learner(self, support: Tensor, labels: Tensor, query: Tensor) -> np.ndarray:
         while True:
             learner = self._guard.learner
+            # A cluster notices a node that hangs by itself, and an encoder is not to blame for it.
+            limit = 0 if self._is_remote else self._guard.hang_seconds(len(support) + len(query))
             try:
-                with _interrupted_after(self._guard.hang_seconds(len(support) + len(query))):
+                with _interrupted_after(limit):
                     return learner.fit(support, labels).predict(query, self._balanced)
             except (MemberFailed, _Hang) as failure:
                 if isinstance(failure, MemberFailed) and len(learner.members) > 1:
@@ -76,7 +83,7 @@ class _Hang(Exception):
 
 @contextmanager
 def _interrupted_after(seconds: float) -> Iterator[None]:
-    """Raise `_Hang` inside whatever is running then. It needs POSIX, and an unused alarm."""
+    """Raise `_Hang` in whatever is running then; never for 0. It needs POSIX's alarm, unused."""
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and hasattr(signal, "setitimer")) or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield

@@ -53,7 +53,7 @@ def train_workers(
 def _in_turn(
     trainers: list[WorkerTrainer], data: DataManager, seconds_left: Callable[[], float]
 ) -> None:
-    """Each gets its planned share of what is left, so all gain or lose alike by a change."""
+    """Train one after another. Each worker gets its planned share of the time that is left."""
     waiting = sorted(trainers, key=lambda trainer: trainer.plan.batches > 0)
     while waiting:
         trainer, *waiting = waiting

@@ -30,7 +30,7 @@ class Outcome:
         return bool(self.with_tail and self.tail_features)
 
     def in_form(self, form: Form, name: str) -> tuple[Member, Features | None]:
-        """The member and its features as this form has them, where the worker has this name."""
+        """The member and its features in this form. `name` is the worker's."""
         member, features = self.member, self.features
         if name in form.tuned and features and self.with_tail and self.tail_features:
             weight = form.emphasis * member.config.training.tuned_weight

@@ -48,7 +48,7 @@ class Planning:
 
     def _plan(self, split: Split, in_process: bool) -> Plan:
         supervisor, workload = self.supervisor, workload_of(self.context)
-        profiler = Profiler(supervisor, workload, self._loading, in_process)
+        profiler = Profiler(supervisor, workload, self._loading, len(split.training), in_process)
         self._costs = MeasuredCosts(profiler.time_work, profiler.time_task)
         self._budget = Budget(
             lambda: self.timer.left() - self._restart,

@@ -141,7 +141,7 @@ class WorkerTrainer:
     def _finish_tail(self, best: dict[str, Any]) -> None:
         outcome = self.outcome
         self._call("use_tail", self._settings, self.plan.views[0], best)
-        if outcome.tail_features is None:  # An interrupted run trained it.
+        if outcome.tail_features is None:  # The tail came from a checkpoint.
             outcome.tail_features = self._validation_features(by_tail=True)
         if outcome.whitening:
             outcome.whitening += self._call("learn_tail_whitening", self._sample())

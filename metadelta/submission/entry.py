@@ -95,7 +95,7 @@ def _tester(folder: Path, saved_at: int, logger: Any) -> MetaTester:
         remote_engines(cluster, learner.members, config, timer, run_log) if cluster.remote else ()
     )
     learner = learner.on(config.devices, config.precision, config.cache_megabytes, engines)
-    return MetaTester(learner, setting.context, timer, run_log)
+    return MetaTester(learner, setting.context, timer, run_log, cluster.remote)
 
 
 def _start(logger: Any, needs_context: bool = True) -> Setting:

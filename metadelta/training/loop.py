@@ -23,9 +23,10 @@ from .objectives import OBJECTIVES, Objective
 from .rounds import Rounds, train
 
 _CPU = torch.device("cpu")
+MAX_IMPRINTED = 300  # A tail's heads start from the features of so many images.
+
 _MIN_STEPS = 200
 _WARM_UP_SHARE = 0.1
-_IMPRINTED_PER_CLASS = 6
 _DROPS, _DROP_FACTOR = (0.3, 0.6, 0.8), 0.2  # Epochs 60, 120 and 160 of 200.
 
 
@@ -102,7 +103,7 @@ class Trainer:
         """Set the heads, and fill the replay buffer, from a set that the cache knows by name."""
         assert self._cache
         labels, order = sample.labels, torch.randperm(len(sample.labels), generator=self._random)
-        few = order[: _IMPRINTED_PER_CLASS * len(labels.unique())]
+        few = order[:MAX_IMPRINTED]
         features = self._cache.tuned(sample.images, name, few)
         self.objective.start_from(features, upload(labels[few], self._device))
         if self._settings.reuse > 1 and self._cache.has(name):

@@ -156,7 +156,7 @@ class Histogram(MetricObjective):
         """Each value is shared between its two nearest bins, which gives it a gradient."""
         position = (cosines + 1) / 2 * (self.bins - 1)
         below = position.detach().long().clamp(0, self.bins - 2)
-        # The others count as 0, since picking rows by a mask would wait for a card.
+        # Uncounted pairs add 0, since picking rows by a mask would wait for a card.
         counts = cosines.new_zeros(self.bins).index_add(0, below, (below + 1 - position) * counted)
         counts = counts.index_add(0, below + 1, (position - below) * counted)
         return counts / counted.sum().clamp(min=1)

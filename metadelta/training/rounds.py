@@ -12,6 +12,7 @@ from ..data.batches import Batch
 
 # A trainer gets this much work at once, so that it seldom waits for a pipe or a device.
 _STRETCH_SECONDS, MAX_STRETCH_BATCHES = 0.5, 32
+_CLEAR_SHORTFALL = 0.7
 
 
 class Trainable(Protocol):
@@ -52,15 +53,18 @@ def train(
     rounds, planned = rounds or Rounds(lambda _: True), trainer.batches
     losses: list[float] = []
     warm: tuple[float, int] | None = None  # The time and the batches after the first stretch.
-    round_start, rounds_without_gain, stretch = time.monotonic(), 0, 1
+    round_start, rounds_without_gain, stretch = time.perf_counter(), 0, 1
     while trainer.done < trainer.batches and seconds_left() > 0:
         to_round_end = max(1, rounds.length(trainer.batches) - len(losses))
         count = min(stretch, to_round_end, trainer.batches - trainer.done)
         losses += trainer.learn(list(islice(batches, count)))
-        now = time.monotonic()
+        now = time.perf_counter()
         if warm:
             speed = (trainer.done - warm[1]) / (now - warm[0])
-            trainer.batches = int(min(planned, trainer.done + speed * max(0, seconds_left())))
+            affordable = int(min(planned, trainer.done + speed * max(0, seconds_left())))
+            # Early on the speed is noisy, and a small shortfall must not change the schedule.
+            is_sure = affordable < _CLEAR_SHORTFALL * planned or trainer.done > planned / 2
+            trainer.batches = affordable if is_sure else planned
             stretch = max(1, min(int(speed * _STRETCH_SECONDS), MAX_STRETCH_BATCHES))
         warm = warm or (now, trainer.done)
         if (
@@ -71,4 +75,4 @@ def train(
             rounds_without_gain = 0 if rounds.validate(fmean(losses)) else rounds_without_gain + 1
             if rounds_without_gain == rounds.patience:
                 return
-            losses, round_start = [], time.monotonic()
+            losses, round_start = [], time.perf_counter()

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -159,3 +160,13 @@ def test_networks_from_scratch_join_only_if_they_can_train_and_the_time_is_used(
     assert list(chosen.workers) == list(workers)[:trained]
     assert all(worker.batches for worker in chosen.workers.values())
     assert seconds > 10_000 or 0.6 * seconds < seconds_of(chosen, costs) < seconds
+
+
+def test_a_lost_worker_leaves_its_time_to_the_others():
+    budget = budget_of(600)
+    first = make_plan(budget)
+    costs = KnownCosts()
+    costs.tail = lambda worker, view: math.inf if worker == "mobilenet" else 0.001
+    second = plan_again(replace(budget, costs=costs), first, able=["dinov2"])
+    assert first.workers["mobilenet"].batches > second.workers["mobilenet"].batches == 0
+    assert second.workers["dinov2"].batches > first.workers["dinov2"].batches

@@ -107,7 +107,7 @@ class _ProcessHandle:
             before, busy = busy, self._child.cpu_seconds()
             if time.monotonic() >= end:
                 self._verdict = f"it gave no answer in {timeout:.0f} s"
-            elif abs(busy - before) < _IDLE_SHARE * window:  # It falls when a descendant ends.
+            elif abs(busy - before) < _IDLE_SHARE * window:  # An ended child lowers the sum.
                 self._verdict = f"it did nothing for {window:.0f} s"
             if self._verdict:
                 self._child.kill()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from ...budget.costs import Work, Workload
 from ...budget.timing import time_decoding
@@ -17,11 +18,13 @@ class Profiler:
     supervisor: Supervisor
     workload: Workload
     seconds_to_load_an_image: float
+    classes: int  # The number of training classes.
     in_process: bool = False  # With no worker left, the controller times the encoders itself.
     _widths: dict[str, list[int]] = field(default_factory=dict)
 
     def time_work(self, work: Work, name: str, view: View) -> float:
-        supervisor, call = self.supervisor, (name, f"time_{work}", self.workload.image_size, view)
+        supervisor, classes = self.supervisor, [self.classes] if "training" in work else []
+        call: tuple[Any, ...] = name, f"time_{work}", self.workload.image_size, view, *classes
         try:
             # Members answer test tasks in this process, so they can do that with no worker.
             if "training" not in work and (self.in_process or name not in supervisor.pool.slots):

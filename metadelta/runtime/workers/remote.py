@@ -29,7 +29,7 @@ def remote_engines(
     pool = WorkerPool(cluster, places, lambda: min(_PATIENCE_SECONDS, timer.left()))
     here = local_engine(first_device(config.devices), config.precision)
     one_at_a_time = threading.Lock()
-    parts = {name: (m.config, m.encoder.state_dict(), m.views) for name, m in members.items()}
+    parts = {name: (m.config, m.encoder.state_dict()) for name, m in members.items()}
 
     def call(place: str, method: str, *arguments: object) -> Features:
         try:

@@ -24,7 +24,7 @@ from ...features import Features
 from ...learner import Member
 from ...learner.embedder import local_engine
 from ...system.devices import decoding_device, free_gpu_memory, resident_copy, set_gpu_arithmetic
-from ...system.memory import limited_growth, spare_memory
+from ...system.memory import limited_growth, total_memory
 from ...system.processes import Channel
 from ...training.activations import ActivationCache
 from ...training.adaptation import adapt
@@ -32,8 +32,9 @@ from ...training.loop import Trainer
 from ...training.whitening import TAIL_WHITENING_IMAGES, fit_whitening
 
 _TIMED_SHOTS = 16
-_MAX_CACHE_BYTES = 2**30  # In the host's memory. A card's memory has no other use.
-_CACHE_SHARE = 0.06  # Each of a worker's caches may take this share of the spare memory.
+# Each of a worker's caches may take this share of its device's memory. On a CPU it is a share of
+# the total, not of what is free, so that a run repeats.
+_CACHE_SHARE, _MAX_CPU_CACHE_BYTES = 0.03, 2**30
 
 
 class Worker:
@@ -68,7 +69,7 @@ class Worker:
 
     def open_engine(
         self,
-        parts: dict[str, tuple[WorkerConfig, dict[str, Tensor], tuple[View, ...]]],
+        parts: dict[str, tuple[WorkerConfig, dict[str, Tensor]]],
         precision: Precision,
         device: str,
         threads: int,
@@ -77,8 +78,8 @@ class Worker:
         torch.set_num_threads(threads)
         set_gpu_arithmetic()
         members = {
-            name: Member(config, build_encoder(config, state=state), views)
-            for name, (config, state, views) in parts.items()
+            name: Member(config, build_encoder(config, state=state), views=())
+            for name, (config, state) in parts.items()
         }
         engine = local_engine(device, precision)
         self.embed_as = lambda name, images, views: engine(
@@ -138,9 +139,8 @@ class Worker:
     def time_embedding(self, image_size: int, view: View) -> tuple[float, list[int]]:
         """Return the seconds for one image, and the widths of its feature blocks."""
         widths = self.embed(noise(1, image_size), (view,)).widths
-        frozen = self._cache.frozen if self._cache else self._frozen
-        assert frozen
-        return time_embedding(frozen, image_size, view), widths
+        assert self._frozen
+        return time_embedding(self._frozen, image_size, view), widths
 
     def time_tail(self, image_size: int, view: View) -> float:
         """Return the seconds that a tuned tail adds to one image."""
@@ -149,10 +149,10 @@ class Worker:
         activations = cache.frozen.trunk(images, view)
         return seconds(lambda: cache.frozen.tail(activations).sum().item()) / len(images)
 
-    def time_training(self, image_size: int, view: View, deep: bool = False) -> float:
-        """Return the seconds for one batch."""
+    def time_training(self, image_size: int, view: View, classes: int, deep: bool = False) -> float:
+        """Return the seconds for one batch, where there are so many training classes."""
         settings = WorkerPlan((view,), batches=1, deep=deep).training(self._config)
-        labels = torch.arange(settings.classes).repeat_interleave(settings.images)
+        labels = torch.arange(min(classes, settings.classes)).repeat_interleave(settings.images)
         batch, cache = Batch(noise(len(labels), image_size), labels), None
         encoder = self._same_network() if settings.tuned_weight else copy.deepcopy(self._encoder)
         if settings.tuned_weight:
@@ -160,11 +160,11 @@ class Worker:
         trainer = self._new_trainer(encoder, settings, view, settings.classes, cache)
         return seconds(lambda: trainer.learn([batch]))
 
-    def time_deep_training(self, image_size: int, view: View) -> float:
-        return self.time_training(image_size, view, deep=True)
+    def time_deep_training(self, image_size: int, view: View, classes: int) -> float:
+        return self.time_training(image_size, view, classes, deep=True)
 
     def time_adaptation(self, image_size: int, view: View) -> float:
-        """Return the seconds a task."""
+        """Return the seconds for one task."""
         labels = torch.arange(4).repeat(_TIMED_SHOTS)
         support = Batch(noise(len(labels), image_size), labels)
         encoder, where = resident_copy(self._encoder, self._device), (self._device, self._precision)
@@ -175,7 +175,7 @@ class Worker:
 
     def _new_cache(self, encoder: Encoder, settings: Training, view: View) -> ActivationCache:
         encoder.tail = encoder.copy_of_last_stages(settings.stages)
-        room = int(min(_MAX_CACHE_BYTES, max(0, spare_memory()) * _CACHE_SHARE))
+        room = int(min(_MAX_CPU_CACHE_BYTES, total_memory() * _CACHE_SHARE))
         if self._device.type == "cuda":
             room = int(free_gpu_memory(self._device) * _CACHE_SHARE)
         return ActivationCache(encoder, settings, view, self._device, self._precision, room)
