@@ -31,7 +31,7 @@ class Checkpoints:
                 write_json(self.folder / _PLAN, plain(plan))
 
     def earlier_plan(self) -> Plan | None:
-        """The interrupted run's plan. It holds out the same classes, which no checkpoint has seen."""
+        """The interrupted run's plan, which holds out the classes that no checkpoint saw."""
         if self.resume and self.folder and (path := self.folder / _PLAN).exists():
             with self._optional("The run is planned and trained afresh"):
                 return parse(Plan, read_json(path), str(path))
