@@ -25,6 +25,7 @@ from metadelta.harness.metrics import mean_and_interval, task_metrics
 
 from .calibration import embedded
 from .common import head_of, timed
+from .tables import publish
 
 app = typer.Typer(help=__doc__)
 
@@ -81,7 +82,7 @@ def vectors(isolet: Path | None = None, draws: int = 20) -> None:
         table.append(
             [name, *(f"{100 * cross_val_score(m, x, y, cv=cv).mean():.1f}" for m in models)]
         )
-    print_table(table, "markdown")
+    publish("vectors", table)
 
 
 @app.command()
