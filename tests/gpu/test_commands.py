@@ -159,7 +159,8 @@ def test_every_kind_of_work_is_timed_on_the_card(simulate, monkeypatch, work):
     cards, worker = simulate(gigabytes=1), Worker()
     config = WorkerConfig("test_resnet", False, training=TAIL, adaptation=Adaptation(steps=1))
     worker.open(config, build_encoder(config).state_dict(), "auto", 0, "cuda:0", 1)
-    result = getattr(worker, f"time_{work}")(16, View(16))
+    classes = [4] if work.endswith("training") else []
+    result = getattr(worker, f"time_{work}")(16, View(16), *classes)
     assert 0 < (result[0] if work == "embedding" else result) < math.inf
     assert cards.counts["synchronisations"] >= 2  # Else only the queueing would be timed.
 

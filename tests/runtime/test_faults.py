@@ -102,8 +102,11 @@ def test_short_memory_means_fewer_workers_and_smaller_batches(tmp_path, fault_fr
     cues = {"a": ["greed", "training", 3]}
     # A longer budget gives more patience with the batch that fills the memory.
     settings = config("abcd", time_budget=400)
+    # An encoder with no worker is not whitened either, so the run to compare with must not be.
+    for name in "bcd":
+        settings["workers"][name]["whitening_images"] = 0
     run = Trouble(tmp_path, settings, cues, memory_bytes=2 * GIGABYTE).start()
-    assert scored(run) == fault_free(config("abcd"))
+    assert scored(run) == fault_free(settings)
     assert statuses(run)["a"] == ("trained", 0) and statuses(run)["d"][0] == "no memory to train"
     assert Results.load(tmp_path / "out/scoring").peak_memory < 2.4 * GIGABYTE  # With libraries.
 
