@@ -94,7 +94,7 @@ class CsvWriter:
         self._write_row([*HEADER, *runners_up, *(["unknown_score"] if with_score else [])])
 
     def write(self, prediction: Prediction) -> None:
-        cells = [spreadsheet_text(_name_from(self._folder, prediction.file))]
+        cells = [spreadsheet_text(name_from(self._folder, prediction.file))]
         for label, confidence in prediction.ranking:
             cells += [spreadsheet_text(label), _decimal(confidence)]
         cells += ["", ""] * (self._top - len(prediction.ranking))
@@ -123,7 +123,8 @@ def _decimal(number: float | None) -> str:
     return "" if number is None else f"{number:.4f}"
 
 
-def _name_from(folder: Path, file: Path) -> str:
+def name_from(folder: Path, file: Path) -> str:
+    """The file's name in a CSV that lies in `folder`."""
     if not file.is_absolute():
         file = _relative_folder(Path.cwd(), folder, file.parent) / file.name
     return file.as_posix()

@@ -2,12 +2,12 @@
 
 import csv
 import io
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ...data.io.tables import spreadsheet_text
 from ...system.files import atomic
+from .predictions import name_from
 
 SUGGESTIONS_HEADER = ("file", "label", "guess")
 REVIEW_HEADER = ("file", "label", "doubt", "note")
@@ -18,9 +18,10 @@ def as_worklist(header: Sequence[str], rows: Iterable[Sequence[str]], folder: Pa
     writer = csv.writer(text := io.StringIO())
     writer.writerow(header)
     for name, *cells in rows:
-        if not (file := Path(name)).is_absolute() and file.exists():
-            file = Path(os.path.relpath(file.parent.resolve(), folder.resolve()), file.name)
-        writer.writerow(map(spreadsheet_text, [file.as_posix(), *cells]))
+        file = Path(name)
+        is_relative_file = not file.is_absolute() and file.exists()
+        listed = name_from(folder, file) if is_relative_file else file.as_posix()
+        writer.writerow(map(spreadsheet_text, [listed, *cells]))
     return text.getvalue()
 
 
