@@ -68,20 +68,34 @@ class Features:
         """The mean of each block's unit vectors, side by side."""
         return torch.cat([F.normalize(block.float()).mean(0) for block in self.blocks])
 
-    def directions(self, centre: Tensor | None = None, even_channels: bool = False) -> Tensor:
+    def spread(self) -> Tensor:
+        """How much each channel of the unit vectors varies, drawn halfway to its block's mean."""
+        spreads = (F.normalize(block.float()).std(0, correction=0) for block in self.blocks)
+        return torch.cat([spread + spread.mean() + _TINY for spread in spreads])
+
+    def directions(
+        self,
+        centre: Tensor | None = None,
+        even_channels: bool = False,
+        spread: Tensor | None = None,
+    ) -> Tensor:
         """Vectors whose dot products are the weighted mean of the blocks' cosines about a centre.
 
         `even_channels` scales each channel by its spread over these images, since those that
-        varied most in pretraining need not be the ones that tell these classes apart.
+        varied most in pretraining need not be the ones that tell these classes apart. A `spread`
+        of other images does the same, and leaves each row independent of the rest.
         """
         widths, device = self.widths, self.blocks[0].device
         centre = torch.zeros(sum(widths), device=device) if centre is None else centre
         vectors = torch.empty(len(self), sum(widths), device=device)
-        parts = zip(self.blocks, self.weights, centre.split(widths), strict=True)
-        for (block, weight, middle), out in zip(parts, vectors.split(widths, dim=1), strict=True):
+        spreads = [None] * len(widths) if spread is None else spread.split(widths)
+        parts = self.blocks, self.weights, centre.split(widths), spreads, vectors.split(widths, 1)
+        for block, weight, middle, given, out in zip(*parts, strict=True):
             unit = F.normalize(block.detach().float()).sub_(middle)
-            if even_channels:
-                spread = unit.square().mean(0).sqrt()
-                unit /= spread + _SPREAD_FLOOR * spread.mean() + _TINY
+            if given is not None:
+                unit /= given
+            elif even_channels:
+                own = unit.square().mean(0).sqrt()
+                unit /= own + _SPREAD_FLOOR * own.mean() + _TINY
             torch.mul(unit, weight**0.5 / (unit.norm(dim=1, keepdim=True) + _TINY), out=out)
         return vectors

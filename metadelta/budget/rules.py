@@ -24,10 +24,10 @@ _TAIL_SHARE_WITHIN, _TAIL_SHARE_ACROSS = 0.7, 0.3
 
 
 def add_encoders(budget: Budget, plan: Plan) -> Plan:
-    """Add the other pretrained encoders at their first level, the cheapest first."""
-    others = [alone(budget, name) for name in pretrained(budget) if name not in plan.workers]
-    for other in sorted(others, key=lambda p: image_cost(budget, p)):
-        plan = _if_it_fits(budget, replace(plan, workers=plan.workers | other.workers), plan)
+    """Add the other pretrained encoders at their first level, the weightiest first."""
+    for name in sorted(pretrained(budget), key=lambda name: -budget.workers[name].weight):
+        larger = replace(plan, workers=alone(budget, name).workers | plan.workers)
+        plan = _if_it_fits(budget, larger, plan)
     return plan
 
 

@@ -18,6 +18,7 @@ from .solver import RidgeSolver
 
 _TINY = 1e-12
 _FULL_WEIGHT_SHOTS = 5  # A class of fewer images does not lower the weight of the others further.
+_CENTRING = 0.8  # The mean of a few images is partly noise, so only this much is subtracted.
 _HALF_NOISE_SHOTS = 4  # With so many images, a class's direction is about half noise.
 
 
@@ -120,7 +121,7 @@ class Ridge(InductiveDecoder):
         return {"centre": support.centre()}
 
     def _vectors(self, features: Features, basis: Mapping[str, Tensor]) -> Tensor:
-        return features.directions(basis["centre"])
+        return features.directions(basis["centre"], spread=basis.get("spread"))
 
     def _problem(
         self, support: Features, labels: Tensor, unlabelled: Unlabelled | None
@@ -159,6 +160,9 @@ class SelfTraining(Ridge):
     @classmethod
     def of(cls, sharpness: float = 3.0, **options: Any) -> "SelfTraining":
         return cls(self_training_sharpness=sharpness, **options)
+
+    def _basis(self, support: Features, images: Features) -> dict[str, Tensor]:
+        return {"centre": _CENTRING * support.centre(), "spread": support.spread()}
 
 
 def _class_weights(members: Tensor) -> Tensor:

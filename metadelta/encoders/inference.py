@@ -19,11 +19,14 @@ from ..system.devices import (
 )
 from ..system.hardware import usable_cores
 from .encoder import Encoder
+from .folding import folded_copy
+from .int8 import quantise, uses_int8
 
 T = TypeVar("T")
 
-# These are for images of 224 px. Smaller ones go in larger batches, up to a point.
-_BATCH_SIZES = {"cpu": 8, "mps": 32}
+# These are for images of 224 px. Smaller ones go in larger batches, up to a point. On a CPU, a
+# larger batch would make maps of over 32 MB, whose memory glibc does not reuse.
+_BATCH_SIZES = {"cpu": 6, "mps": 32}
 _GPU_BYTES_PER_IMAGE, _GPU_BATCH_RANGE = 128 * 2**20, (16, 512)  # A card is shared by workers.
 _MAX_GROWTH = 16
 _VECTORS_AT_ONCE = 1024
@@ -44,8 +47,12 @@ class FrozenEncoder:
     def __init__(self, encoder: Encoder, device: str | torch.device, precision: Precision) -> None:
         self._device = torch.device(device)
         # A vector's numbers can be of any size, and need all their digits.
-        dtype = number_type(self._device, "float32" if encoder.inputs else precision)
-        self._encoder = copy.deepcopy(encoder).eval().requires_grad_(False)
+        precision = "float32" if encoder.inputs else precision
+        dtype = number_type(self._device, precision)
+        if self._device.type == "cpu":
+            self._encoder = folded_copy(encoder)
+        else:
+            self._encoder = copy.deepcopy(encoder).eval().requires_grad_(False)
         self._encoder.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # On a CPU, autocast's conversions cost more than they save. On a GPU they are cheap, and
         # keep float16 from overflowing.
@@ -59,6 +66,8 @@ class FrozenEncoder:
                 # half as fast.
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
+        if uses_int8(self._device, precision):
+            quantise(self._encoder)
         self._batch, self._threads = ShrinkingBatch(), usable_cores()
 
     def batch_size(self, image_side: int, views: tuple[View, ...]) -> int:

@@ -158,7 +158,12 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def number_type(device: torch.device, precision: Precision) -> torch.dtype:
-    """For "auto", the fastest type that the device computes natively."""
+    """For "auto", the fastest type that the device computes natively.
+
+    Training, and whatever in an int8 encoder is no linear layer, is in float32.
+    """
+    if precision == "int8":
+        return torch.float32
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":

@@ -6,7 +6,7 @@ from typing import Literal
 
 from .control_groups import groups_with
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 
 # The controller, and the files that hold the quota and its period, in cgroup versions 2 and 1.
 _QUOTA_FILES = [("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])]

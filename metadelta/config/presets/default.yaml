@@ -4,11 +4,10 @@
 time_budget: 1800
 workers:
   dinov2:
-    encoder: vit_small_patch14_dinov2.lvd142m
+    encoder: vit_small_patch14_reg4_dinov2.lvd142m
     weight: 1.2
-    blocks: {final: 0.4, token.8: 0.2, centre.11: 0.2, centre.8: 0.1, spread.5: 0.1}
+    blocks: {final: 0.2, token.8: 0.1, centre.11: 0.4, centre.8: 0.2, spread.5: 0.1}
     levels:
-      - [{size: 126}]
       - [{size: 168}]
       - [{size: 196}]
       - [{size: 224}]
@@ -33,7 +32,7 @@ workers:
   convnext:
     encoder: convnext_tiny.fb_in22k
     weight: 1.0
-    blocks: {final: 0.35, centre.3: 0.15, grid.3: 0.1, centre.2: 0.2, spread.2: 0.12, spread.1: 0.08}
+    blocks: {final: 0.2, centre.3: 0.4, centre.2: 0.2, spread.2: 0.12, spread.1: 0.08}
     levels:
       - [{size: 128}]
       - [{size: 160}]
@@ -49,6 +48,7 @@ workers:
     blocks: {final: 0.3, centre.4: 0.3, centre.3: 0.2, spread.3: 0.1, spread.2: 0.1}
     levels:
       - [{size: 128}]
+      - [{size: 160}]
       - [{size: 192}]
     gpu_levels:
       - [{size: 192}, {size: 256}]

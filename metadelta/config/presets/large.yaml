@@ -3,11 +3,10 @@ extends: default
 time_budget: 7200
 workers:
   dinov2_base:
-    encoder: vit_base_patch14_dinov2.lvd142m
+    encoder: vit_base_patch14_reg4_dinov2.lvd142m
     weight: 1.8
-    blocks: {final: 0.4, token.8: 0.2, centre.11: 0.2, centre.8: 0.1, spread.5: 0.1}
+    blocks: {final: 0.2, token.8: 0.1, centre.11: 0.4, centre.8: 0.2, spread.5: 0.1}
     levels:
-      - [{size: 126}]
       - [{size: 168}]
       - [{size: 224}]
     gpu_levels:
