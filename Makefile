@@ -13,7 +13,8 @@ $(INSTALLED): setup.cfg pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/metadelta run --out runs/demo --time-budget 180 --tasks 50
+	test -d runs/demo-data || $(BIN)/python tools/make_demo_data.py runs/demo-data
+	$(BIN)/metadelta run runs/demo-data --out runs/demo --config tools/demo.yaml
 
 test: $(INSTALLED)
 	$(PYTEST)

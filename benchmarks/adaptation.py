@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import typer
 
-from metadelta.config import load_config
+from metadelta.config import Adaptation, load_config
 from metadelta.data.tasks import TaskRows
 from metadelta.encoders import build_encoder
 from metadelta.ensemble import Ensemble
@@ -19,6 +19,12 @@ from metadelta.learner import Learner, Member
 
 from .common import contender, pixels
 from .tables import publish
+
+FORMS = {
+    "Frozen": Adaptation(),
+    "Normalisation layers, 10 steps": Adaptation(10),
+    "A tail on cached activations, 30 steps": Adaptation(30, layers="tail"),
+}
 
 
 def main(
@@ -37,8 +43,9 @@ def main(
         )
 
     contenders = []
-    for name, adapts in (("frozen", False), ("adapted", True)):
-        member = Member(settings, build_encoder(settings), settings.levels[0], adapts=adapts)
+    for name, adaptation in FORMS.items():
+        own = replace(settings, adaptation=adaptation)
+        member = Member(own, build_encoder(own), own.levels[0], adapts=bool(adaptation.steps))
         learner = Learner({worker: member}, Ensemble("fusion", {worker: 1.0}), config.decoder)
         start = time.perf_counter()
         scored = contender(name, partial(answer, learner), datasets, drawn, "cross-domain", seed)

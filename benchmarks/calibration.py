@@ -9,11 +9,11 @@ from torch import Tensor
 
 from metadelta import FewShotClassifier
 from metadelta.classifier.evaluation import Evaluation
-from metadelta.cli.tables import print_table
 from metadelta.data.datasets import Dataset, read_dataset
 from metadelta.features import Features
 
 from .common import head_of
+from .tables import publish
 
 SHOTS, WAYS, QUERIES = (2, 3, 5, 10), (2, 3, 5, 8, 10), 20
 HEADER = [
@@ -38,7 +38,7 @@ def main(
     table, random = [HEADER], np.random.default_rng(seed)
     for shots in SHOTS:
         tasks = [
-            _task(features, labels, ways, shots, random)
+            _task(features, labels, ways, shots, preset, random)
             for features, labels in datasets
             for ways in WAYS * draws
         ]
@@ -56,7 +56,7 @@ def main(
                 f"{rejected:.1f}",
             ]
         )
-    print_table(table, "markdown")
+    publish("calibration", table)
 
 
 def embedded(dataset: Dataset, preset: str, cache: Path | None) -> Features:
@@ -73,7 +73,12 @@ def embedded(dataset: Dataset, preset: str, cache: Path | None) -> Features:
 
 
 def _task(
-    features: Features, labels: np.ndarray, ways: int, shots: int, random: np.random.Generator
+    features: Features,
+    labels: np.ndarray,
+    ways: int,
+    shots: int,
+    preset: str,
+    random: np.random.Generator,
 ) -> tuple[list[float], list[Tensor]]:
     """Return the accuracy, its estimate and the share rejected, and then the answers."""
     classes = random.choice(np.unique(labels), ways, replace=False)
@@ -84,7 +89,7 @@ def _task(
         ]
     )
     shown, truth = (torch.arange(ways).repeat_interleave(n) for n in (shots, QUERIES))
-    head = head_of(features[rows[:, :shots].ravel()], shown)
+    head = head_of(features[rows[:, :shots].ravel()], shown, preset)
     scores, familiarity = head.judge(features[rows[:, shots:].ravel()])
     confidence, predicted = head.probabilities(scores).max(1)
     outcomes = (

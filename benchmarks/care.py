@@ -1,4 +1,4 @@
-"""Looking after a model: finding wrong labels, choosing what to label, rejecting other things."""
+"""Looking after a model: finding wrong labels, and choosing what to label."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,17 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import typer
-from sklearn.metrics import roc_auc_score
 
 from metadelta.classifier.examples import Examples
 from metadelta.classifier.model import Model
-from metadelta.classifier.profiles import fit_profiles
 from metadelta.classifier.review import review
 from metadelta.classifier.suggesting import suggest
-from metadelta.cli.tables import print_table
 from metadelta.config import DecoderConfig, View, WorkerConfig
 from metadelta.data.datasets import Dataset
-from metadelta.data.tasks import TaskRows
 from metadelta.decoders import build_inductive_decoder
 from metadelta.encoders import build_encoder
 from metadelta.features import Features
@@ -25,6 +21,7 @@ from metadelta.learner import Learner, Member
 
 from .calibration import embedded
 from .common import head_of
+from .tables import publish
 
 WAYS, SHOTS, SWAPPED, TOP = 10, 5, 5, 7  # 10% of the labels, and 15% rounded down.
 POOL, LABELS = 24, 40  # Unlabelled images a class, and the labels to spend on them.
@@ -37,28 +34,20 @@ _LEARNER = Learner.fused(
 
 
 def main(
-    data: Path,
-    preset: str = "default",
-    draws: int = 20,
-    tasks: int = 100,
-    cache: Path | None = None,
-    seed: int = 93,
+    data: Path, preset: str = "default", draws: int = 20, cache: Path | None = None, seed: int = 93
 ) -> None:
-    """`draws` of ten classes and `tasks` of the challenge, from each test set."""
-    datasets, drawn = draw_protocol_tasks(data, "cross-domain", tasks, seed)
-    random, found, errors, areas = np.random.default_rng(seed), {}, {}, {}
-    for number, dataset in enumerate(datasets):
+    """`draws` of ten classes from each test set."""
+    datasets, _ = draw_protocol_tasks(data, "cross-domain", 1, seed)
+    random, found, errors = np.random.default_rng(seed), {}, {}
+    for dataset in datasets:
         features, name = embedded(dataset, preset, cache), dataset.name
         groups = [_ten_classes(dataset, random) for _ in range(draws)]
         found[name] = [_swapped_labels_found(features, rows, random) for rows in groups]
         errors[name] = [_errors_after_labelling(features, rows, random) for rows in groups]
-        own = (task for task in drawn if task.dataset == number)
-        areas[name] = [area for task in own for area in _rejection(features, dataset, task)]
 
     header = ["Data set", "Swapped labels in the top 15%", "By held-out confidence alone"]
     table = [[name, *(f"{100 * x:.1f}" for x in means)] for name, means in _means(found)]
-    print_table([header, *table], "markdown")
-    print()
+    publish("review", [header, *table])
     header = ["Data set", "Errors %, random", "Suggested, 10 at a time", "Fewer by %"]
     table = [
         [
@@ -67,11 +56,7 @@ def main(
         ]
         for name, (chance, tens, once) in _means(errors)
     ]
-    print_table([[*header, "Suggested, 40 at once", "Fewer by %"], *table], "markdown")
-    print()
-    header = ["Data set", "Rejecting other classes, AUROC", "By the decoder's highest score"]
-    table = [[name, *(f"{x:.3f}" for x in means)] for name, means in _means(areas)]
-    print_table([header, *table], "markdown")
+    publish("suggest", [[*header, "Suggested, 40 at once", "Fewer by %"], *table])
 
 
 def _means(results: dict[str, list[list[float]]]) -> Iterator[tuple[str, np.ndarray]]:
@@ -128,19 +113,6 @@ def _errors_after_labelling(
 
     at_random = np.concatenate([rows[:, 0], pool[:LABELS]])
     return [error(at_random), error(suggested(10)), error(suggested(LABELS))]
-
-
-def _rejection(features: Features, dataset: Dataset, task: TaskRows) -> list[list[float]]:
-    """The AUROC of familiarity and of the highest score, unless the task has every class."""
-    if not len(strangers := np.flatnonzero(~np.isin(dataset.labels, task.classes))):
-        return []
-    support, labels = features[task.support], torch.tensor(task.support_labels)
-    queries = features[np.concatenate([task.query, strangers])]
-    # An AUROC needs no threshold, so the head's calibration, which is slow, is left out.
-    familiarity = fit_profiles(support, labels).familiarity(queries)
-    scores = build_inductive_decoder(_LEARNER.decoder).fit(support, labels).scores(queries)
-    known = np.arange(len(queries)) < len(task.query)
-    return [[roc_auc_score(known, s) for s in (familiarity, scores.amax(1))]]
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from metadelta import FewShotClassifier
 from metadelta.classifier.examples import Examples
 from metadelta.classifier.head import Head, fit_head
 from metadelta.config import DecoderConfig, ProtocolName
@@ -65,12 +67,36 @@ def save_plot(figure: Figure, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def head_of(features: Features, labels: Tensor) -> Head:
-    """What `fit` makes of examples with these features, by the default decoder."""
+def plot_points(
+    points: Mapping[str, tuple[float, float]],
+    ours: Collection[str],
+    labels: tuple[str, str],
+    path: Path,
+) -> None:
+    """Named points, with a logarithmic x axis. Ours are in colour."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel=labels[0], ylabel=labels[1])
+    for name, point in points.items():
+        colour = "#2563a8" if name in ours else "#7a8494"
+        axes.plot(*point, "o", color=colour)
+        axes.annotate(name, point, (6, -3), textcoords="offset points", size=8, color=colour)
+    axes.margins(x=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    save_plot(figure, path)
+
+
+def head_of(features: Features, labels: Tensor, preset: str | None = None) -> Head:
+    """What `fit` makes of examples with these features. A `preset` adds its cascade."""
     blanks = [""] * len(labels)
     trained_on = torch.zeros(len(labels), dtype=torch.bool)
     examples = Examples(features, labels, blanks, blanks, trained_on)
-    return fit_head(examples, Learner.fused({}, DecoderConfig()))
+    return fit_head(examples, _learner_of(preset) if preset else Learner.fused({}, DecoderConfig()))
+
+
+@cache
+def _learner_of(preset: str) -> Learner:
+    images = [np.full((128, 128), shade, np.uint8) for shade in (0, 255)]
+    return FewShotClassifier(preset).fit(images, [0, 1]).model_.learner
 
 
 def pixels(dataset: Dataset, size: int, rows: Sequence[int] | np.ndarray | None = None) -> Tensor:

@@ -7,7 +7,6 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
-from matplotlib.figure import Figure
 
 from metadelta.config import load_config
 from metadelta.harness.ingestion.job import draw_protocol_tasks
@@ -15,7 +14,7 @@ from metadelta.harness.scoring.comparison import Contender, score_table
 from metadelta.learner import load_learner
 from metadelta.system.yaml_files import read_yaml
 
-from .common import RECIPES, pixels, run, save_plot
+from .common import RECIPES, pixels, plot_points, run
 from .tables import publish
 
 PEER = "resnet50_transport"
@@ -71,7 +70,10 @@ def main(
         figures = [f"{score} ± {interval}", gain and f"{gain} ± {gain_interval}", seconds, memory]
         table.append([name, *figures, *(f"{speed:.0f}" for speed in speeds)])
     publish("peers", table)
-    plot(contenders, peer_seconds, out / "score_against_time.svg")
+    points = {c.name: (c.runs[0].seconds, 100 * c.runs[0].score()[0]) for c in contenders}
+    points["resnet50_afresh"] = peer_seconds, points[PEER][1]
+    labels = "Seconds, start to exit", "Normalized accuracy (%)"
+    plot_points(points, flags.keys() - PEERS, labels, out / "score_against_time.svg")
 
 
 def images_drawn(data: Path, tasks: int, seed: int) -> int:
@@ -97,27 +99,6 @@ def cold_speed(data: Path, folder: Path) -> float:
         if seconds > COLD_SECONDS:
             break
     return images / seconds
-
-
-def plot(contenders: list[Contender], peer_seconds: float, path: Path) -> None:
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.add_subplot(
-        xscale="log", xlabel="Seconds, start to exit", ylabel="Normalized accuracy (%)"
-    )
-    points = [(c.name, c.runs[0].seconds, c.runs[0]) for c in contenders]
-    for name, seconds, results in [
-        *points,
-        ("resnet50_afresh", peer_seconds, contenders[0].runs[0]),
-    ]:
-        mean, interval = (100 * value for value in results.score())
-        colour = "#7a8494" if name in [*PEERS, "resnet50_afresh"] else "#2563a8"
-        axes.errorbar(seconds, mean, interval, fmt="o", color=colour, lw=1, capsize=2)
-        axes.annotate(
-            name, (seconds, mean), (6, -3), textcoords="offset points", size=8, color=colour
-        )
-    axes.margins(x=0.2)
-    axes.spines[["top", "right"]].set_visible(False)
-    save_plot(figure, path)
 
 
 if __name__ == "__main__":

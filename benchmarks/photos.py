@@ -40,7 +40,7 @@ def tasks(
     scores, areas, outcomes = [], [], []
     for task in drawn:
         dataset, labels = datasets[task.dataset], torch.tensor(task.support_labels)
-        head = head_of(features[task.dataset][task.support], labels)
+        head = head_of(features[task.dataset][task.support], labels, preset)
         raw, familiarity = head.judge(features[task.dataset])
         probabilities = head.probabilities(raw).numpy()
         answer = probabilities[task.query]
@@ -54,11 +54,14 @@ def tasks(
             )
     truth, predicted, confidence = map(np.concatenate, zip(*outcomes, strict=True))
     evaluation = Evaluation(truth, predicted, confidence)
-    print("Normalized accuracy: {:.2%} ± {:.2%}".format(*mean_and_interval(scores)))
-    print(f"Calibration error: {evaluation.calibration_error():.3f}")
-    print(
-        "Unknown classes, AUROC: {:.3f}; by the highest softmax: {:.3f}".format(*np.mean(areas, 0))
-    )
+    header = ["Tasks", "Normalized accuracy", "Calibration error", "AUROC of the unknown score"]
+    figures = [
+        str(len(drawn)),
+        "{:.1f} ± {:.1f}".format(*(100 * figure for figure in mean_and_interval(scores))),
+        f"{evaluation.calibration_error():.3f}",
+        *(f"{area:.3f}" for area in np.mean(areas, 0)),
+    ]
+    publish(f"photos_{preset}", [[*header, "Of the highest probability"], figures])
 
 
 @app.command()
@@ -127,7 +130,7 @@ def speed(
         for command in commands:
             seconds, gigabytes, _ = timed(["-m", "metadelta", *command.split()], root)
             table.append([command, f"{seconds:.2f}", f"{gigabytes:.2f}"])
-    print_table(table, "markdown")
+    publish(f"commands_{preset}", table)
 
 
 @app.command()

@@ -47,6 +47,11 @@ class Features:
     def __getitem__(self, rows: Any) -> "Features":
         return Features(tuple(block[rows] for block in self.blocks), self.weights)
 
+    def only(self, blocks: Sequence[int]) -> "Features":
+        """The blocks at these positions."""
+        weights = [self.weights[block] for block in blocks]
+        return Features.of(*(self.blocks[block] for block in blocks), weights=weights)
+
     @property
     def widths(self) -> list[int]:
         return [block.shape[1] for block in self.blocks]

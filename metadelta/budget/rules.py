@@ -20,7 +20,7 @@ _MIN_WHITENING_IMAGES = 300
 _ADAPTATION_TASKS = 24
 # Tails get this share of the spare time before resolution is raised. They gain far more within
 # one domain than across domains.
-_TAIL_SHARE_WITHIN, _TAIL_SHARE_ACROSS = 0.7, 0.3
+_TAIL_SHARE_WITHIN, _TAIL_SHARE_ACROSS = 0.7, 0.5
 
 
 def add_encoders(budget: Budget, plan: Plan) -> Plan:
@@ -157,7 +157,7 @@ def _tunable(budget: Budget, plan: Plan) -> list[str]:
 
 
 def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Plan:
-    """Split a share of the spare time evenly among each slot's workers that can use their part."""
+    """Split a share of the spare time, by weight, among each slot's workers that can use it."""
     prices = {n: budget.batch(plan, n) for n in names if budget.workers[n].training.max_batches}
 
     def batches(name: str, seconds: float) -> int:
@@ -165,11 +165,13 @@ def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Pl
         closing = budget.closing(with_worker(plan, name, batches=1)) - budget.closing(plan)
         return batches_within(budget, plan, name, seconds - closing)
 
+    def part(name: str, among: list[str]) -> float:
+        return budget.workers[name].weight / sum(budget.workers[n].weight for n in among)
+
     def share_of_minimum(name: str) -> float:
         settings = budget.workers[name].training
-        return batches(name, seconds / len(sharers)) / min(
-            settings.min_batches, settings.max_batches
-        )
+        least = min(settings.min_batches, settings.max_batches)
+        return batches(name, seconds * part(name, sharers)) / least
 
     for name in prices:  # All that needs timing is timed before the time is shared out.
         batches(name, 0)
@@ -179,11 +181,9 @@ def _share_out(budget: Budget, plan: Plan, names: list[str], share: float) -> Pl
         while sharers and share_of_minimum(worst := min(sharers[::-1], key=share_of_minimum)) < 1:
             sharers.remove(worst)
         left = seconds
-        for waiting, name in zip(range(len(sharers), 0, -1), sharers, strict=True):
-            before, shared = (
-                shared,
-                with_worker(shared, name, batches=batches(name, left / waiting)),
-            )
+        for position, name in enumerate(sharers):
+            own = batches(name, left * part(name, sharers[position:]))
+            before, shared = shared, with_worker(shared, name, batches=own)
             # What one worker cannot use goes to the dearer ones.
             left -= budget.training(shared, name) + budget.closing(shared) - budget.closing(before)
     return shared

@@ -14,7 +14,7 @@ from ..errors import MetaDeltaError
 from ..learner import Learner, Member
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 224
-_MOST_ENLARGEMENT = 1.35  # Beyond it, an image costs much more and shows little more.
+_MOST_ENLARGEMENT = 1.25  # Beyond it, an image costs much more and shows little more.
 
 
 def reading_shape(pictures: Sequence[Picture], side: int | None) -> Shape:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import compress
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from ..data.io.chunks import CHUNK, read_all, read_chunks, read_together
 from ..data.io.images import Picture
 from ..encoders import build_encoder
 from ..encoders.vectors import learn_scales
+from ..ensemble import is_clear_gain
 from ..errors import MetaDeltaError
 from ..features import Features
 from ..learner import Learner, Member, load_learner
@@ -25,10 +26,12 @@ from .budget import within_budget
 from .encoding import as_trained, new_learner, reading_shape
 from .examples import UNLABELLED, Examples, Progress, embed_examples, read_for
 from .head import Head, calibrated, fit_head
+from .held_out import score_held_out
 from .inputs import names_of
 from .lifelong import trained_on_base
 from .model import Model
 from .settings import FitSettings, is_ready
+from .tails import can_tune, has_enough_for_tails, without_tails
 from .tuning import Tuner, adapted_by, suited_challengers
 
 _EMBEDDING_SHARE = 0.6  # The part of a time budget for embedding, if an encoder must train too.
@@ -53,6 +56,7 @@ class Fitting:
         self._targets = torch.from_numpy(numbers)
         self._all_pictures = self.pictures + self.unlabelled
         self._shape = reading_shape(self._all_pictures, self.settings.image_size)
+        self._tunes_tails = False
 
     def run(self, progress: Progress) -> Model:
         config, first = self._config, self._initial_learner()
@@ -64,8 +68,10 @@ class Fitting:
         chunks = read_for(learner, self._all_pictures, learner.input_shape(self._shape[-1]))
         examples = embed_examples(learner, chunks, targets, names, progress)
         if untrained := self._untrained_members(learner, first):
-            seconds = training_seconds + sum(learner.embedder.seconds[name] for name in untrained)
-            head = self._cross_fitted_head(learner, untrained, examples, seconds)
+            head = self._cross_fitted_head(learner, untrained, examples, training_seconds)
+            if frozen := self._without_idle_tails(learner, first, examples, head):
+                (learner, examples), untrained = frozen, {}
+        if untrained:
             examples = replace(examples, trained_on=targets != UNLABELLED)
         else:
             head = fit_head(examples, learner, self.timer)
@@ -96,10 +102,10 @@ class Fitting:
         return members
 
     def _cross_fitted_head(
-        self, learner: Learner, untrained: dict[str, Member], examples: Examples, seconds: float
+        self, learner: Learner, untrained: dict[str, Member], examples: Examples, training: float
     ) -> Head:
-        """Judge each fold by encoders that train afresh without it, in about `seconds` a fold."""
-        judged = 0
+        """Judge each fold by encoders that train afresh without it, for `training` seconds."""
+        judged, seconds = 0, training + sum(learner.embedder.seconds[name] for name in untrained)
 
         def reembed(held: Tensor, used: Tensor) -> Features | None:
             nonlocal judged
@@ -108,6 +114,8 @@ class Fitting:
             judged += int(held.sum())
             shown = ~held[: len(self.pictures)]
             timer = Timer.of(self.timer.left() / _FOLD_TIME_MARGIN)
+            if self._tunes_tails:  # Their schedules are cut to the time that they are given.
+                timer = Timer.of(training)
             tuner = self._tuner(lambda wanted: self._read(wanted & shown), timer)
             fold = tuner.adapt_members(Learner.fused(untrained, learner.decoder))
             fold = self._placed_and_base_trained(fold, shown)
@@ -116,18 +124,34 @@ class Fitting:
             blanks = [""] * len(pictures)
             fresh = embed_examples(fold, chunks, examples.labels[used], blanks, lambda _: None)
             # The other members' features are as they were.
-            old, new = iter(examples.features[used].blocks), iter(fresh.features.blocks)
-            blocks = [
-                next(new) if name in untrained else block
-                for name, member in learner.members.items()
-                for block in islice(old, len(member.config.blocks))
-            ]
+            new = iter(fresh.features.blocks)
+            pairs = zip(learner.blocks(), examples.features[used].blocks, strict=True)
+            blocks = [next(new) if name in untrained else old for (name, _), old in pairs]
             return Features(tuple(blocks), examples.features.weights)
 
         head = fit_head(replace(examples, trained_on=examples.labels >= 0), learner)
         return calibrated(
             head.decoder, examples, learner, self.timer, reembed, _CROSS_FITTING_FOLDS
         )
+
+    def _without_idle_tails(
+        self, learner: Learner, first: Learner, examples: Examples, head: Head
+    ) -> tuple[Learner, Examples] | None:
+        """The frozen learner and its features, unless tails did clearly better in the folds."""
+        if not self._tunes_tails:
+            return None
+        examples = replace(examples, features=without_tails(learner, examples.features))
+        members = {n: replace(first.members[n], views=m.views) for n, m in learner.members.items()}
+        frozen = score_held_out(
+            head.decoder, examples, Timer(math.inf), by_profiles=False, folds=_CROSS_FITTING_FOLDS
+        )
+        tuned_hits, frozen_hits = (
+            (part.scores.argmax(1) == self._targets)[head.held_out.judged].double().numpy()
+            for part in (head.held_out, frozen)
+        )
+        if is_clear_gain(tuned_hits, frozen_hits):
+            return None
+        return learner.with_members(members), examples
 
     def _tuner(self, read: Callable[[Tensor], Batch], timer: Timer) -> Tuner:
         side, count = self._shape[-1], len(self._all_pictures)
@@ -182,6 +206,11 @@ class Fitting:
         sample = self.pictures[:: math.ceil(len(self.pictures) / CHUNK)]
         return suited_challengers(self._config, next(read_chunks(sample, self._shape)).pixels)
 
+    def _may_tune_tails(self, learner: Learner) -> bool:
+        is_own = not (self.settings.learner or self._config.lifelong)
+        able = any(map(can_tune, learner.members.values()))
+        return is_own and able and has_enough_for_tails(self._targets)
+
     def _tuned(self, learner: Learner) -> Learner:
         """The learner cut down to the time budget, and then adapted or joined by challengers."""
         adapts = any(member.config.adaptation.always for member in learner.members.values())
@@ -196,6 +225,11 @@ class Fitting:
             )
             timer.reserve(seconds)
         tuner = self._tuner(self._read, timer)
+        are_drawings = any(worker.for_drawings for worker in challengers.values())
+        if seconds and not (adapts or are_drawings) and self._may_tune_tails(learner):
+            self._tunes_tails = True
+            folds = math.ceil(_CROSS_FITTING_FOLDS * min(1, _ENOUGH_JUDGED / len(self.pictures)))
+            return tuner.with_tails(learner, folds)
         if challengers:
             return tuner.with_challengers(learner, challengers, seconds / len(self._all_pictures))
         adapted = tuner.adapt_members(learner) if adapts else learner

@@ -66,10 +66,12 @@ class Model:
         """For a tensor of shape (images, *input_shape)."""
         if not len(pixels):
             return Answers(np.empty((0, len(self.classes))), np.empty(0), np.empty(0, bool))
-        return self.answer_embedded(embed(self.learner, pixels))
+        return self._answers(*self.head.judge_images(self.learner, pixels))
 
     def answer_embedded(self, features: Features) -> Answers:
-        scores, familiarity = self.head.judge(features)
+        return self._answers(*self.head.judge(features))
+
+    def _answers(self, scores: Tensor, familiarity: Tensor) -> Answers:
         unknown = familiarity < self.head.calibration.unknown_below
         probabilities = self.head.probabilities(scores)
         return Answers(probabilities.numpy(), familiarity.numpy(), unknown.numpy())

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..config import DecoderConfig, Lifelong, Precision
 from ..config.schema import parse, plain
 from ..decoders import build_inductive_decoder
+from ..encoders.int8 import has_int8
 from ..encoders.weights import (
     damaged,
     group,
@@ -30,6 +31,7 @@ from ..learner.storage import describe_learner, require_trusted, restore_learner
 from ..system.devices import find_devices
 from ..system.files import require_version
 from .calibration import Calibration
+from .cascade import Stage, StageSettings
 from .examples import UNLABELLED, Examples
 from .head import Head, calibrated
 from .held_out import HeldOut
@@ -62,6 +64,7 @@ class _Manifest:
     columns: tuple[str, ...] = ()
     calibration_names: tuple[str, ...] = ()
     calibration_keys: tuple[str, ...] = ()
+    stages: tuple[StageSettings, ...] = ()
 
 
 def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
@@ -97,6 +100,7 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
         model.columns,
         names_in(unseen) if unseen else (),
         tuple(unseen.keys) if unseen else (),
+        tuple(stage.settings for stage in head.stages),
     )
     groups = {f"member.{name}": state for name, state in states.items()} | {
         **_groups_of(examples),
@@ -105,6 +109,9 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
         "profiles": vars(head.profiles) if head.profiles else {},
         "held_out": vars(head.held_out),
     }
+    for number, stage in enumerate(head.stages):
+        groups[f"stage{number}.decoder"] = dict(stage.decoder.state)
+        groups[f"stage{number}.profiles"] = vars(stage.profiles)
     save_weights(grouped(groups), path, metadata={_KEY: json.dumps(plain(manifest))})
 
 
@@ -144,7 +151,15 @@ def load_model(
         decoder = replace(build_inductive_decoder(learner.decoder), state=group(tensors, "decoder"))
         calibration = Calibration(manifest.sharpness, manifest.unknown_below)
         profiles = ClassProfiles(**state) if (state := group(tensors, "profiles")) else None
-        head = Head(decoder, profiles, HeldOut(**group(tensors, "held_out")), calibration)
+        stages = tuple(
+            Stage(
+                settings,
+                replace(decoder, state=group(tensors, f"stage{number}.decoder")),
+                ClassProfiles(**group(tensors, f"stage{number}.profiles")),
+            )
+            for number, settings in enumerate(manifest.stages)
+        )
+        head = Head(decoder, profiles, HeldOut(**group(tensors, "held_out")), calibration, stages)
         parameters |= {k: absolute(v) for k in _PATH_PARAMETERS if (v := parameters.get(k))}
     model = Model(
         learner,
@@ -221,13 +236,15 @@ def _usable(
 ) -> tuple[list[str], Precision]:
     """The chosen device, or else the saved ones if this machine has them, or else its own.
 
-    A saved 16-bit type holds only for the saved devices.
+    A saved type other than float32 holds only for the saved devices.
     """
     try:
         own = find_devices(saved)
     except MetaDeltaError:
         own = None
     devices = find_devices([chosen]) if chosen else own or find_devices()
+    if precision == "int8" and not has_int8(torch.device(devices[0])):
+        return devices, "auto"
     return devices, precision if devices == own or precision == "float32" else "auto"
 
 

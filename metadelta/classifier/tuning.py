@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..budget.allowances import MARGIN
 from ..budget.timer import Timer
 from ..config import Adaptation, Config, WorkerConfig
 from ..data.batches import Batch
@@ -25,9 +26,10 @@ from ..system.devices import first_device
 from ..training.adaptation import adapt
 from .budget import seconds_per_image
 from .examples import embed
+from .tails import can_tune, training_seconds, with_untrained_tail
 
 _MAX_JUDGED, _MAX_JUDGED_CLASSES = 600, 200
-_MAX_TRAINED = 5000  # A challenger's few steps would not reach more examples than this.
+_MAX_TRAINED = 6000  # The few steps of a challenger or a tail would not reach more examples.
 _MIN_SECONDS = 2.0  # Less training than this is not worth starting.
 
 
@@ -103,6 +105,19 @@ class Tuner:
             members[name] = self._trained(members[name], examples, seconds)
         return Learner.fused(members, learner.decoder, learner.ensemble.shares)
 
+    def with_tails(self, learner: Learner, folds: int) -> Learner:
+        """Tune the tails for which there is time, and leave enough to do so again for each fold."""
+        able = {name: member for name, member in learner.members.items() if can_tune(member)}
+        costs = {name: self._seconds_per_image(member) for name, member in able.items()}
+        shares = training_seconds(able, costs, self.images, folds, self.timer.left() / MARGIN)
+        if not shares:
+            return learner
+        examples = self._most_examples()
+        untrained = {name: with_untrained_tail(able[name], len(examples.labels)) for name in shares}
+        return learner.with_members(
+            {name: self._trained(m, examples, shares[name]) for name, m in untrained.items()}
+        )
+
     def with_challengers(
         self, learner: Learner, challengers: Mapping[str, WorkerConfig], seconds_each: float
     ) -> Learner:
@@ -122,9 +137,7 @@ class Tuner:
                 continue
             if not (member := self._untrained(name, worker)):
                 continue
-            embedding = sum(
-                seconds_per_image(member, v, self.side, self.config) for v in member.views
-            )
+            embedding = self._seconds_per_image(member)
             seconds = self.timer.left() - embedding * (self.images + judged)
             seconds /= 2 if incumbent else 1
             if seconds < _MIN_SECONDS:
@@ -135,11 +148,16 @@ class Tuner:
                 if not self._is_worth_adding(worker, incumbent, both):
                     continue
                 incumbent = both
-            each = max(1, _MAX_TRAINED // len(self.labels.bincount()))
-            members[name] = self._trained(member, self.read(self._positions < each), seconds)
+            members[name] = self._trained(member, self._most_examples(), seconds)
             shares[name] = worker.weight
             self.timer.reserve(embedding * self.images)
         return Learner.fused(members, learner.decoder, shares)
+
+    def _seconds_per_image(self, member: Member) -> float:
+        return sum(seconds_per_image(member, v, self.side, self.config) for v in member.views)
+
+    def _most_examples(self) -> Batch:
+        return self.read(self._positions < max(1, _MAX_TRAINED // len(self.labels.bincount())))
 
     def _is_worth_adding(
         self, worker: WorkerConfig, without: _SplitFeatures, both: _SplitFeatures

@@ -14,6 +14,7 @@ from .settings import NETWORKS_WITHOUT_WEIGHTS, WORKER_GROUPS, Config, Views, Wo
 _PLANNED = {"levels", "gpu_levels", "whitening_images", "min_image_size", "max_image_size"}
 _PLANNED_TRAINING = {"min_batches", "max_batches"}
 _PLANNED_VALIDATION = {"max_images", "max_tasks"}
+_READ_FOR_TAILS = {"layers", "steps", "always", "min_shots"}
 
 
 def check_workers(config: Config, written: dict[str, Any], source: str) -> None:
@@ -97,6 +98,8 @@ def _problem(worker: WorkerConfig, written: dict[str, Any], group: str) -> str |
         return f"training.{min(idle)} has no effect without training.tuned_weight."
     if adaptation and not worker.adaptation.steps and "steps" not in adaptation:
         return f"adaptation.{min(adaptation)} has no effect without adaptation.steps."
+    if worker.adaptation.layers == "tail" and (idle := set(adaptation) - _READ_FOR_TAILS):
+        return f"adaptation.{min(idle)} has no effect on a tail. Set it under training."
     if adaptation.get("generated") and not worker.adaptation.grown:
         return "adaptation.generated has no effect without adaptation.grown."
     if group == "challengers" and written.get("gpu_levels"):

@@ -110,7 +110,8 @@ class Adaptation:
     steps: Count = 0  # 0 rules out adaptation.
     always: bool = False  # If false, only runs adapt, and only where validation shows a gain.
     objective: str = "contrastive"
-    layers: Literal["normalisation", "all"] = "normalisation"  # Which kinds of layer train.
+    # Which layers train. A "tail" trains as in meta-training, by the worker's `training` settings.
+    layers: Literal["normalisation", "all", "tail"] = "normalisation"
     stages: Positive | None = 2  # How many of the last stages train; None is all.
     learning_rate: Amount = 2e-3
     schedule: Schedule = "constant"
@@ -134,6 +135,8 @@ class WorkerConfig:
     # Each feature block has a weight within the worker.
     blocks: Annotated[dict[str, Weight], AtLeast(1)] = field(default_factory=lambda: {"final": 1.0})
     weight: Weight = 1.0  # The worker's share when features are fused.
+    # A fitted model asks its workers in stages, from 1 up, until it is sure. None is the last.
+    cascade_stage: Positive | None = None
     # The planner chooses one of these lists of views. The cheapest comes first.
     levels: Annotated[tuple[Views, ...], AtLeast(1)] = ((View(),),)
     gpu_levels: tuple[Views, ...] = ()  # Further levels, for runs whose workers are all on GPUs.

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import View, WorkerConfig
+from ..config import Training, View, WorkerConfig
 from ..config.plugins import is_plugin, resolve
 from ..data.pixels import to_floats
 from ..errors import MetaDeltaError
@@ -65,6 +65,14 @@ class Encoder(nn.Module):
     def trained_part(self) -> nn.Module:
         """The tail if there is one, or else the whole encoder."""
         return self.tail or self
+
+    def with_tail(self, settings: Training) -> "Encoder":
+        """An encoder on the same frozen network, with a copy of its last stages as a new block."""
+        frozen = {name: weight for name, weight in self.blocks.items() if name != TUNED}
+        blocks = frozen | {TUNED: settings.tuned_weight * sum(frozen.values())}
+        encoder = Encoder(self.network, blocks).eval()
+        encoder.tail = encoder.copy_of_last_stages(settings.stages)
+        return encoder
 
     def copy_of_last_stages(self, count: int | None) -> Tail:
         """A tail that starts out as the last `count` stages. The first stage is always trunk."""

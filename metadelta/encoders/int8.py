@@ -11,24 +11,23 @@ from ..system.devices import number_type
 
 # Without the VNNI instructions, two products are summed in 16 bits, which 8-bit weights overflow.
 _WEIGHT_LIMIT = 63
-_MIN_WIDTH = 64  # In a narrower layer, rounding the input costs more than int8 saves.
+_MIN_WIDTH = 96  # In a narrower layer, rounding the input costs more than int8 saves.
+
+
+def has_int8(device: torch.device) -> bool:
+    is_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    is_vectorised = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return is_x86 and is_vectorised and hasattr(torch.ops.onednn, "qlinear_pointwise")
 
 
 def uses_int8(device: torch.device, precision: Precision) -> bool:
     """For "auto", whether the device has int8 kernels and nothing else faster than float32."""
-    is_able = device.type == "cpu" and _has_int8_kernels()
-    if precision == "int8" and not is_able:
+    if precision == "int8" and not has_int8(device):
         raise MetaDeltaError(
             f"The precision int8 needs an x86 CPU with AVX2, which {device} is not. Use auto."
         )
     is_wanted = precision in ("auto", "int8") and number_type(device, precision) == torch.float32
-    return is_able and is_wanted
-
-
-def _has_int8_kernels() -> bool:
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    is_vectorised = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return is_x86 and is_vectorised and hasattr(torch.ops.onednn, "qlinear_pointwise")
+    return is_wanted and has_int8(device)
 
 
 class Int8Linear(nn.Module):

@@ -10,7 +10,7 @@ from .significance import is_clear_gain
 
 # A tail's weight is multiplied by one of these. A gain on a few other domains says too little of
 # the test's to outweigh the frozen features.
-_EMPHASES_WITHIN, _EMPHASES_ACROSS = (0.5, 1.0, 2.0, 4.0), (0.5, 1.0)
+_EMPHASES_WITHIN, _EMPHASES_ACROSS = (1.0, 0.25, 2.0, 4.0), (1.0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,17 @@ class Form:
     """What an ensemble uses of meta-training."""
 
     whitened: bool = False
-    tuned: frozenset[str] = frozenset()  # The workers whose tails are used.
-    emphasis: float = 1.0  # A factor on the tails' weights.
+    # The workers whose tails are used, each with a factor on its tail's weight.
+    emphases: frozenset[tuple[str, float]] = frozenset()
+
+    @property
+    def tuned(self) -> dict[str, float]:
+        return dict(sorted(self.emphases))
+
+    def with_emphasis(self, name: str, emphasis: float) -> "Form":
+        """An emphasis of 0 leaves the worker's tail out."""
+        emphases = self.tuned | {name: emphasis}
+        return replace(self, emphases=frozenset(pair for pair in emphases.items() if pair[1]))
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,12 @@ def choose_form(
     if not fullest.tuned:
         return form, gains
     emphases = _EMPHASES_WITHIN if one_domain else _EMPHASES_ACROSS
-    options = [Form(form.whitened, fullest.tuned, emphasis) for emphasis in emphases]
-    tuned = max(options, key=lambda option: judge(option).mean())
-    for name in sorted(fullest.tuned):
-        without = replace(tuned, tuned=tuned.tuned - {name})
-        gains.added[name] = float((judge(tuned) - judge(without)).mean())
-        tuned = unless_worse(tuned, without)
+    tuned = replace(fullest, whitened=form.whitened)
+    for name in fullest.tuned:
+        options = [tuned.with_emphasis(name, emphasis) for emphasis in emphases]
+        best = max(options, key=lambda option: judge(option).mean())
+        without = tuned.with_emphasis(name, 0)
+        gains.added[name] = float((judge(best) - judge(without)).mean())
+        tuned = unless_worse(best, without)
     gains.steps["tuned"] = float(judge(tuned).mean())
     return unless_worse(tuned, form), gains

@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import __version__
 from ..classifier.model import Model
 from ..training.whitening import whiten
+from .branching import in_stages
 from .running import FORMAT_VERSION, OUTPUTS
 from .tracing import trace
 
@@ -28,7 +29,7 @@ def serialised(single: onnx.ModelProto, model: Model) -> bytes:
     """The file's content: the graph for a single input, repeated over a batch, with metadata."""
     takes_images = len(model.input_shape) == 3
     proto = helper.make_model(
-        _over_batch(single.graph, "images" if takes_images else "vectors"),
+        _over_batch(in_stages(single.graph), "images" if takes_images else "vectors"),
         ir_version=single.ir_version,
         opset_imports=single.opset_import,
         functions=single.functions,
@@ -47,8 +48,11 @@ def serialised(single: onnx.ModelProto, model: Model) -> bytes:
     return proto.SerializeToString()
 
 
-def _answer_one(model: Model, item: Tensor) -> tuple[Tensor, Tensor]:
-    """The probabilities and unknown score of an image of (side, side, 3), or of a vector."""
+def _answer_one(model: Model, item: Tensor) -> list[Tensor]:
+    """For an image of (side, side, 3), or a vector: each stage's probabilities and unknown score.
+
+    Those of an early stage are followed by whether it answers.
+    """
     batch, learner, head = item.movedim(-1, 0)[None], model.learner, model.head
     features = learner.ensemble.fuse(
         {
@@ -56,9 +60,15 @@ def _answer_one(model: Model, item: Tensor) -> tuple[Tensor, Tensor]:
             for name, member in learner.members.items()
         }
     )
+
+    def outputs(scores: Tensor, familiarity: Tensor, *is_sure: Tensor) -> list[Tensor]:
+        answer = head.probabilities(scores).to(torch.float32), (1 - familiarity).to(torch.float32)
+        return [part[0] for part in (*answer, *is_sure)]
+
     scores = head.scores(features)
-    unknown_score = 1 - head.familiarity(features, scores)
-    return head.probabilities(scores)[0].to(torch.float32), unknown_score[0].to(torch.float32)
+    judged = [stage.judge(features.only(stage.settings.blocks)) for stage in head.stages]
+    last = outputs(scores, head.familiarity(features, scores))
+    return [part for early in judged for part in outputs(*early)] + last
 
 
 def _over_batch(graph: onnx.GraphProto, input_name: str) -> onnx.GraphProto:
@@ -76,12 +86,18 @@ def _over_batch(graph: onnx.GraphProto, input_name: str) -> onnx.GraphProto:
     inputs = [batched(input_name, graph.input[0])]
     outputs = list(map(batched, OUTPUTS, graph.output))
     scan = helper.make_node("Scan", [input_name], OUTPUTS, body=graph, num_scan_inputs=1)
-    # ONNX Runtime keeps an extra copy of the body's weights, but lays convolutions out for speed
-    # only if theirs are there. So the matrices go outside.
-    weights = helper.get_node_attr_value(scan, "body").initializer
-    rows = [row for row, tensor in enumerate(weights) if len(tensor.dims) == 2]
-    matrices = [weights.pop(row) for row in reversed(rows)]
-    return helper.make_graph([scan], "metadelta", inputs, outputs, matrices)
+    return helper.make_graph([scan], "metadelta", inputs, outputs, _matrices_taken_from(scan))
+
+
+def _matrices_taken_from(node: onnx.NodeProto) -> list[onnx.TensorProto]:
+    """ONNX Runtime keeps an extra copy of a subgraph's weights, but lays convolutions out for
+    speed only if theirs are there. So the matrices go outside."""
+    matrices = []
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        rows = [row for row, tensor in enumerate(graph.initializer) if len(tensor.dims) == 2]
+        matrices += [graph.initializer.pop(row) for row in reversed(rows)]
+        matrices += [matrix for inner in graph.node for matrix in _matrices_taken_from(inner)]
+    return matrices
 
 
 def _strip_notes(message: Message) -> None:

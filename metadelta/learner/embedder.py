@@ -41,7 +41,7 @@ Engine = Callable[[str, Member, Tensor], Features]
 
 _MIN_IMAGES_PER_DEVICE = 8  # Fewer images are not worth a second device.
 _CHUNK_BATCHES = 4
-_CHUNK_RANGE = (64, 2048)
+_CHUNK_RANGE = (128, 2048)  # The last stage of a cascade gets a small part of a chunk.
 _GPU_CACHE_SHARE = 0.25  # Cached features may take this share of a card's free memory.
 
 

@@ -1,6 +1,6 @@
 """A learner fits a task's support set and gives a predictor for its queries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -73,18 +73,23 @@ class Learner:
         """This learner less one member."""
         return replace(self, ensemble=self.ensemble.without(name))
 
+    def blocks(self) -> list[tuple[str, str]]:
+        """The member and the name of each block of the fused features."""
+        return [(name, block) for name, m in self.members.items() for block in m.config.blocks]
+
     def input_shape(self, image_side: int) -> tuple[int, ...]:
         """The shape of one image, or of one vector."""
         return next(iter(self.members.values())).encoder.input_shape(image_side)
 
-    def embed(self, images: Tensor) -> dict[str, Features]:
-        """Each member's features. Images are (count, 3, side, side), uint8 or in [0, 1].
+    def embed(self, images: Tensor, names: Iterable[str] | None = None) -> dict[str, Features]:
+        """Each member's features, or the named ones', on the CPU.
 
-        The features are on the CPU.
+        Images are (count, 3, side, side), uint8 or in [0, 1].
         """
+        members = self.members if names is None else {name: self.members[name] for name in names}
 
         def on_cpu() -> dict[str, Features]:
-            features = self.embedder(to_uint8(images), self.members)
+            features = self.embedder(to_uint8(images), members)
             return {name: part.to("cpu") for name, part in features.items()}
 
         return self.embedder.retrying(on_cpu)

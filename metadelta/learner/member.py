@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ..config import Training, View, WorkerConfig
 from ..encoders import Encoder
-from ..encoders.tail import TUNED
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +20,7 @@ class Member:
 
     def with_tail(self, settings: Training) -> "Member":
         """A member on the same frozen network, with a copy of its last stages as one more block."""
-        frozen = {name: weight for name, weight in self.config.blocks.items() if name != TUNED}
-        blocks = frozen | {TUNED: settings.tuned_weight * sum(frozen.values())}
-        encoder = Encoder(self.encoder.network, blocks).eval()
-        encoder.tail = encoder.copy_of_last_stages(settings.stages)
+        encoder = self.encoder.with_tail(settings)
         training = replace(self.config.training, stages=settings.stages)
-        return replace(
-            self, config=replace(self.config, blocks=blocks, training=training), encoder=encoder
-        )
+        config = replace(self.config, blocks=encoder.blocks, training=training)
+        return replace(self, config=config, encoder=encoder)

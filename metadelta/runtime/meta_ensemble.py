@@ -62,7 +62,7 @@ class MetaEnsemble:
         names = pretrained or [name for name, each in outcomes.items() if each.batches] or outcomes
         ensemble = Ensemble("fusion", {n: outcomes[n].member.config.weight for n in names})
         whitened = any(each.whitening for each in outcomes.values())
-        form = Form(whitened, frozenset(name for name in names if outcomes[name].is_tuned))
+        form = Form(whitened, frozenset((n, 1.0) for n in names if outcomes[n].is_tuned))
         candidates: dict[str, float] = {}
         with self._trial("choosing the ensemble", "The encoders are simply fused"):
             if self.validation and all(outcomes[name].features for name in names):
@@ -101,7 +101,7 @@ class MetaEnsemble:
         if any(outcomes[n].features is not outcomes[n].first_features for n in fusion.shares):
             first = {n: each.first_features for n, each in outcomes.items() if each.first_features}
             steps = {"frozen": float(score(first).mean()), "trained": steps.pop("frozen")} | steps
-        self.run_log.update(gains={"steps": steps, "added": gains.added, "emphasis": form.emphasis})
+        self.run_log.update(gains={"steps": steps, "added": gains.added, "emphasis": form.tuned})
         return form
 
     def _features(self, outcomes: Mapping[str, Outcome], form: Form) -> dict[str, Features]:

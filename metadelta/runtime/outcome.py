@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from ..encoders.encoder import Encoder
@@ -33,13 +32,11 @@ class Outcome:
         """The member and its features in this form. `name` is the worker's."""
         member, features = self.member, self.features
         if name in form.tuned and features and self.with_tail and self.tail_features:
-            weight = form.emphasis * member.config.training.tuned_weight
-            member = _reweighted(self.with_tail, form.emphasis)
+            weight = form.tuned[name] * member.config.training.tuned_weight
+            member = _reweighted(self.with_tail, form.tuned[name])
             features = Features.fuse([features, self.tail_features], [1, weight])
         if form.whitened and features and self.whitening:
-            # A worker that was lost may have left its tail with no matrix.
-            unchanged = [torch.empty(0, width) for width in features.widths[len(self.whitening) :]]
-            matrices = (*self.whitening, *unchanged)[: len(features.blocks)]
+            matrices = self.whitening[: len(features.blocks)]
             return replace(member, whitening=matrices), whiten(features, matrices)
         return member, features
 

@@ -12,7 +12,7 @@ import torch
 
 from ..classifier.estimator import FewShotClassifier
 from ..classifier.examples import embed
-from ..classifier.model import Model, Neighbour
+from ..classifier.model import Answers, Model, Neighbour
 from ..features import Features
 from .images import holds_image
 from .schemas import Example, Guess, Prediction
@@ -37,17 +37,26 @@ def predict_batch(batch: Sequence[Job]) -> list[Prediction]:
     for classifier, group in groupby(batch, lambda job: job.classifier):
         jobs = list(group)
         pixels = torch.from_numpy(np.stack([job.pixels for job in jobs]))
-        features = embed(classifier.model_.learner, pixels)
-        predictions += predict_embedded(classifier, [job.query for job in jobs], features)
+        model, queries = classifier.model_, [job.query for job in jobs]
+        if any(query.nearest for query in queries):  # Finding those takes every encoder.
+            predictions += predict_embedded(classifier, queries, embed(model.learner, pixels))
+        else:
+            predictions += _predictions(model, queries, model.answer(pixels), [[]] * len(jobs))
     return predictions
 
 
 def predict_embedded(
     classifier: FewShotClassifier, queries: Sequence[Query], features: Features
 ) -> list[Prediction]:
-    (answers,), labels = classifier.answers(features), classifier.classes_.tolist()
-    most = max(query.nearest for query in queries)
-    neighbours = classifier.nearest(features, most) if most else [[] for _ in queries]
+    model, most = classifier.model_, max(query.nearest for query in queries)
+    neighbours = model.nearest(features, most) if most else [[]] * len(queries)
+    return _predictions(model, queries, model.answer_embedded(features), neighbours)
+
+
+def _predictions(
+    model: Model, queries: Sequence[Query], answers: Answers, neighbours: list[list[Neighbour]]
+) -> list[Prediction]:
+    labels = model.classes.tolist()
     predictions = []
     for row, query in enumerate(queries):
         probabilities = answers.probabilities[row]

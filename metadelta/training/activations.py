@@ -8,10 +8,14 @@ from torch import Tensor
 from ..config import Precision, Training, View, Views
 from ..encoders import Encoder, FrozenEncoder
 from ..features import Features
-from ..system.devices import channels_last, mixed_precision, number_type, upload
+from ..system.devices import channels_last, free_gpu_memory, mixed_precision, number_type, upload
+from ..system.memory import total_memory
 
 _STORED_TYPE = torch.bfloat16  # It has float32's range, which transformers' activations need.
 _MAX_REPLAYED = 8192
+# Each set may take this share of its device's memory. On a CPU it is a share of the total, not of
+# what is free, so that a run repeats.
+_MEMORY_SHARE, _MAX_CPU_BYTES = 0.03, 2**30
 
 
 class ActivationCache:
@@ -28,12 +32,12 @@ class ActivationCache:
         view: View,
         device: torch.device,
         precision: Precision,
-        max_bytes: int,
+        max_bytes: int | None = None,
     ) -> None:
         assert encoder.tail
         self.frozen = FrozenEncoder(encoder, device, precision)
         self.tail = encoder.tail.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._settings, self._view, self._max_bytes = settings, view, max_bytes
+        self._settings, self._view, self._max_bytes = settings, view, max_bytes or _room(device)
         self._device, self._dtype = device, number_type(device, precision)
         self._rows_at_once = self.frozen.batch_size(view.size or 224, (view,))
         self._sets: dict[str, Tensor] = {}
@@ -110,3 +114,9 @@ class ActivationCache:
         order[:, :prefix] = torch.arange(-prefix, 0)
         kept = upload(order.argsort(1)[:, : prefix + count], self._device)
         return tokens.take_along_dim(kept[..., None], dim=1)
+
+
+def _room(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(free_gpu_memory(device) * _MEMORY_SHARE)
+    return int(min(_MAX_CPU_BYTES, total_memory() * _MEMORY_SHARE))

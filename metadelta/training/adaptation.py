@@ -12,6 +12,7 @@ from ..config import Precision, Training, View, WorkerConfig
 from ..data.batches import Batch, draw_batches
 from ..encoders import Encoder, FrozenEncoder
 from ..errors import MetaDeltaError
+from .activations import ActivationCache
 from .growth import grow
 from .loop import Trainer
 from .rounds import Rounds
@@ -39,6 +40,8 @@ def adapt(
     shots = int(support.labels.bincount().max())
     if shots < settings.min_shots or seconds <= 0:
         return encoder
+    if settings.layers == "tail":
+        return _with_tuned_tail(encoder, worker, support, view, device, precision, end)
     adapted = copy.deepcopy(encoder)
     modules = adapted.last_stages(settings.stages)
     if settings.layers == "normalisation":
@@ -83,6 +86,41 @@ def adapt(
         patience = math.ceil(settings.patience / _STEPS_PER_CHECK)
         rounds = Rounds(validate, patience=patience, max_batches=_STEPS_PER_CHECK)
     trainer.run(batches, end - time.monotonic(), rounds)
+    adapted.zero_grad()
+    return adapted.eval()
+
+
+def _with_tuned_tail(
+    encoder: Encoder,
+    worker: WorkerConfig,
+    support: Batch,
+    view: View,
+    device: torch.device,
+    precision: Precision,
+    end: float,
+) -> Encoder:
+    """The frozen network is shared with `encoder`. A tail that it has already is trained on."""
+    settings, classes = worker.training, support.by_class()
+    if not settings.tuned_weight:
+        raise MetaDeltaError(f"To adapt a tail, give {worker.encoder} a training.tuned_weight.")
+    adapted = encoder.with_tail(settings)
+    if encoder.tail:
+        adapted.blocks, adapted.tail = encoder.blocks, copy.deepcopy(encoder.tail)
+    trainer = Trainer(
+        adapted,
+        settings,
+        view=view,
+        classes=len(classes),
+        batches=worker.adaptation.steps,
+        device=device,
+        precision=precision,
+        seed=0,
+        update_statistics=False,
+        cache=ActivationCache(adapted, settings, view, device, precision),
+    )
+    trainer.start_from(support, name="")
+    batches = draw_batches(classes, settings.classes, settings.images, seed=[0])
+    trainer.run(batches, end - time.monotonic())
     adapted.zero_grad()
     return adapted.eval()
 

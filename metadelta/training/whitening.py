@@ -35,7 +35,7 @@ def fit_whitening(features: Features, labels: Tensor) -> tuple[Tensor, ...]:
 
 
 def whiten(features: Features, matrices: Sequence[Tensor]) -> Features:
-    if not matrices:
-        return features
-    pairs = zip(map(F.normalize, features.blocks), matrices, strict=True)
-    return Features(tuple(unit - unit @ r.T @ r for unit, r in pairs), features.weights)
+    """The blocks beyond the last matrix, such as a later tail's, stay as they are."""
+    pairs = zip(map(F.normalize, features.blocks), matrices, strict=False)
+    whitened = tuple(unit - unit @ r.T @ r for unit, r in pairs)
+    return Features(whitened + features.blocks[len(whitened) :], features.weights)

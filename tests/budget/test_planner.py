@@ -83,7 +83,7 @@ def test_every_plan_fits_its_budget(seconds, image_size, slowness):
 
 
 def test_a_short_budget_drops_the_dearest_encoders():
-    kept = [set(plan(seconds).workers) for seconds in (48, 75, 115, 170)]
+    kept = [set(plan(seconds).workers) for seconds in (48, 75, 115, 190)]
     assert kept == [
         {"mobilenet"},
         {"mobilenet", "resnet"},
@@ -96,7 +96,7 @@ def test_more_time_buys_tuning_and_resolution_then_adaptation_and_depth():
     plans = [plan(seconds) for seconds in (170, 400, 1500, 20_000)]
     sizes = [chosen.workers["dinov2"].views[0].size for chosen in plans]
     batches = [sum(worker.batches for worker in chosen.workers.values()) for chosen in plans]
-    assert sizes == sorted(sizes) and sizes[0] == 126 and sizes[-1] >= 224
+    assert sizes == sorted(sizes) and sizes[0] == 168 and sizes[-1] >= 224
     assert batches == sorted(batches) and batches[1] > 0
     assert [p.adaptation_tasks > 0 for p in plans] == [False, False, False, True]
     assert [p.workers["dinov2"].deep for p in plans] == [False, False, False, True]
@@ -104,7 +104,7 @@ def test_more_time_buys_tuning_and_resolution_then_adaptation_and_depth():
 
 def test_workers_with_a_gpu_each_train_for_longer():
     def batches(gpus):
-        budget = budget_of(320, gpus=gpus)
+        budget = budget_of(400, gpus=gpus)
         budget = replace(budget, workers=at_first_level(budget.workers))
         return make_plan(budget).workers["dinov2"].batches
 

@@ -187,7 +187,8 @@ def test_the_size_suits_the_images_unless_it_is_given(model):
         fitted = clone(model).set_params(**parameters).fit(images, [0, 1]).model_
         return fitted.image_size, fitted.learner.members["vit"].views[0].size
 
-    assert [sizes(10), sizes(900), sizes(900, image_size=64)] == [(32, 48), (224, 48), (64, 64)]
+    assert [sizes(10), sizes(40), sizes(900)] == [(32, 32), (40, 48), (224, 48)]
+    assert sizes(900, image_size=64) == (64, 64)
 
 
 @pytest.mark.slow

@@ -112,18 +112,22 @@ def test_only_what_clearly_harms_the_ensemble_is_left_out(whitening, kept):
     effects = {"good": 0.03, "idle": 0, "bad": -0.04}
 
     def judge(form):
-        tails = sum(effects[name] for name in form.tuned) * (form.emphasis == 1)
-        return np.full(8, 0.8 + whitening * form.whitened + tails - 0.1 * (form.emphasis != 1))
+        tails = sum(effects[name] - 0.1 * (factor != 1) for name, factor in form.tuned.items())
+        return np.full(8, 0.8 + whitening * form.whitened + tails)
 
-    form, gains = choose_form(judge, Form(True, frozenset(effects)), np.zeros(8, int), True)
-    assert form == Form(kept, frozenset(["good", "idle"]))
+    form, gains = choose_form(judge, fullest(True, effects), np.zeros(8, int), True)
+    assert form == fullest(kept, ["good", "idle"])
     assert gains.added == pytest.approx(effects)
 
 
-@pytest.mark.parametrize(("one_domain", "emphasis"), [(True, 4), (False, 1)])
-def test_tails_may_outweigh_frozen_features_only_within_a_domain(one_domain, emphasis):
-    def judge(form):
-        return np.full(8, 0.5 + 0.1 * form.emphasis * len(form.tuned))
+def fullest(whitened, names):
+    return Form(whitened, frozenset((name, 1.0) for name in names))
 
-    form, _ = choose_form(judge, Form(False, frozenset("a")), np.zeros(8, int), one_domain)
-    assert form.emphasis == emphasis
+
+@pytest.mark.parametrize(("one_domain", "most", "least"), [(True, 4, 0.25), (False, 1, 0.5)])
+def test_each_tail_has_its_own_weight_which_is_high_only_within_a_domain(one_domain, most, least):
+    def judge(form):
+        return np.full(8, 0.5 + 0.1 * form.tuned.get("a", 0) - 0.001 * form.tuned.get("b", 0))
+
+    form, _ = choose_form(judge, fullest(False, "ab"), np.zeros(8, int), one_domain)
+    assert form.tuned == {"a": most, "b": least}

@@ -83,8 +83,8 @@ def learner_of_every_part():
     members = {}
     for config, views in [
         (WorkerConfig("test_vit", pretrained=False, blocks=blocks), (View(48, flip=True),)),
-        (WorkerConfig("conv4", pretrained=False), (View(20), View(44))),
-        (WorkerConfig("strokes", weight=3), (View(32),)),
+        (WorkerConfig("conv4", pretrained=False, cascade_stage=2), (View(20), View(44))),
+        (WorkerConfig("strokes", weight=3, cascade_stage=1), (View(32),)),
     ]:
         members[config.encoder] = Member(config, build_encoder(config), views)
     tuned = members["test_vit"].with_tail(Training(stages=1, tuned_weight=1))
@@ -146,6 +146,19 @@ def test_the_runtime_alone_gives_the_models_answers_for_any_batch(folder):
     assert 0 < unknown.sum() < len(IMAGES)
     assert unknown.tolist() == (model.predict(IMAGES, unknown="?") == "?").tolist()
     assert (session.run(None, {"images": images[5:6]})[0] == probabilities[5]).all()
+
+
+def test_the_file_stops_at_the_same_stage_as_the_model(folder):
+    model = FewShotClassifier.load(folder / "model")
+    model.predict(IMAGES)
+    counts = model.model_.learner.embedder.images_embedded
+    assert counts["strokes"] > counts["conv4"] > counts["test_vit"] > 0  # IMAGES try every branch.
+    graph, kinds = onnx.load(folder / "model.onnx").graph.node[0].attribute[0].g, []
+    while graph:
+        kinds.append({node.op_type for node in graph.node})
+        choice = graph.node[-1]
+        graph = choice.op_type == "If" and onnx.helper.get_node_attr_value(choice, "else_branch")
+    assert ["LayerNormalization" in stage for stage in kinds] == [False, False, True]
 
 
 def test_int8_is_smaller_and_close_and_answers_each_image_on_its_own(folder):

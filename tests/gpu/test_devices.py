@@ -104,7 +104,7 @@ def test_every_librarys_lack_of_memory_halves_the_batch(message):
 
 
 @pytest.mark.parametrize(
-    ("count", "gigabytes", "chunk"), [(0, 0, 64), (1, 4, 128), (1, 16, 512), (8, 80, 2048)]
+    ("count", "gigabytes", "chunk"), [(0, 0, 128), (1, 4, 128), (1, 16, 512), (8, 80, 2048)]
 )
 def test_chunks_are_sized_to_the_cards(simulate, count, gigabytes, chunk):
     simulate(count, gigabytes=gigabytes)

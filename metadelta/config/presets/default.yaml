@@ -32,10 +32,10 @@ workers:
   convnext:
     encoder: convnext_tiny.fb_in22k
     weight: 1.0
+    cascade_stage: 2
     blocks: {final: 0.2, centre.3: 0.4, centre.2: 0.2, spread.2: 0.12, spread.1: 0.08}
     levels:
       - [{size: 128}]
-      - [{size: 160}]
       - [{size: 192}]
       - [{size: 224}]
     gpu_levels:
@@ -45,6 +45,7 @@ workers:
   mobilenet:
     encoder: mobilenetv2_100.ra_in1k
     weight: 0.5
+    cascade_stage: 1
     blocks: {final: 0.3, centre.4: 0.3, centre.3: 0.2, spread.3: 0.1, spread.2: 0.1}
     levels:
       - [{size: 128}]

@@ -26,4 +26,5 @@ workers:
       max_batches: 1500
       rounds: 2
       patience: null
+  dinov2: {cascade_stage: 3}
   resnet: null

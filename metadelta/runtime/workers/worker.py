@@ -23,8 +23,8 @@ from ...errors import MetaDeltaError
 from ...features import Features
 from ...learner import Member
 from ...learner.embedder import local_engine
-from ...system.devices import decoding_device, free_gpu_memory, resident_copy, set_gpu_arithmetic
-from ...system.memory import limited_growth, total_memory
+from ...system.devices import decoding_device, resident_copy, set_gpu_arithmetic
+from ...system.memory import limited_growth
 from ...system.processes import Channel
 from ...training.activations import ActivationCache
 from ...training.adaptation import adapt
@@ -32,9 +32,6 @@ from ...training.loop import Trainer
 from ...training.whitening import TAIL_WHITENING_IMAGES, fit_whitening
 
 _TIMED_SHOTS = 16
-# Each of a worker's caches may take this share of its device's memory. On a CPU it is a share of
-# the total, not of what is free, so that a run repeats.
-_CACHE_SHARE, _MAX_CPU_CACHE_BYTES = 0.03, 2**30
 
 
 class Worker:
@@ -175,10 +172,7 @@ class Worker:
 
     def _new_cache(self, encoder: Encoder, settings: Training, view: View) -> ActivationCache:
         encoder.tail = encoder.copy_of_last_stages(settings.stages)
-        room = int(min(_MAX_CPU_CACHE_BYTES, total_memory() * _CACHE_SHARE))
-        if self._device.type == "cuda":
-            room = int(free_gpu_memory(self._device) * _CACHE_SHARE)
-        return ActivationCache(encoder, settings, view, self._device, self._precision, room)
+        return ActivationCache(encoder, settings, view, self._device, self._precision)
 
     def _new_trainer(
         self,
