@@ -11,7 +11,7 @@ from ..features import Features
 from ..learner import Learner
 from .profiles import ClassProfiles
 
-_DEVIATIONS = 1.5  # A margin must be so many times what the later encoders typically move it by.
+_DEVIATIONS = 1.3  # A margin must be so many times what the later encoders typically move it by.
 _SMALL_SAMPLE = 3  # An estimate from n examples is raised by this over n.
 
 

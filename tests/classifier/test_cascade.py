@@ -87,4 +87,4 @@ def test_with_nothing_held_out_every_encoder_sees_every_image(config):
 def test_the_margin_follows_what_the_later_encoders_do_to_the_two_leaders():
     early = torch.tensor([[0.9, 0.5, 0.0]] * 3)
     assert safe_margin(early, early + torch.tensor([0.2, 0.2, 0.7])) == pytest.approx(0, abs=1e-6)
-    assert safe_margin(early, early - torch.tensor([0.1, 0.0, 0.0])) == pytest.approx(0.3)
+    assert safe_margin(early, early - torch.tensor([0.1, 0.0, 0.0])) == pytest.approx(0.26)

@@ -15,6 +15,7 @@ from metadelta import FewShotClassifier, MetaDeltaError, __version__
 from metadelta.classifier.corrections import read_additions
 from metadelta.classifier.model import Model
 from metadelta.cli.app import app
+from metadelta.learner.embedder import Embedder
 from metadelta.system.locks import locked
 
 LABELS = ["007", "=<b>Größe", "NA"]
@@ -69,6 +70,7 @@ def photos(fitted, tmp_path, monkeypatch):
 @pytest.fixture
 def interrupted(monkeypatch):
     """Stop `predict` on 72 images after its first 64. Return the sizes of later batches."""
+    monkeypatch.setattr(Embedder, "chunk_size", 64)
     for digit in range(6):
         copy(f"many/{digit}", digit, range(12))
     answers, batches = Model.answer, []
