@@ -90,11 +90,11 @@ def head_of(features: Features, labels: Tensor, preset: str | None = None) -> He
     blanks = [""] * len(labels)
     trained_on = torch.zeros(len(labels), dtype=torch.bool)
     examples = Examples(features, labels, blanks, blanks, trained_on)
-    return fit_head(examples, _learner_of(preset) if preset else Learner.fused({}, DecoderConfig()))
+    return fit_head(examples, learner_of(preset) if preset else Learner.fused({}, DecoderConfig()))
 
 
 @cache
-def _learner_of(preset: str) -> Learner:
+def learner_of(preset: str) -> Learner:
     images = [np.full((128, 128), shade, np.uint8) for shade in (0, 255)]
     return FewShotClassifier(preset).fit(images, [0, 1]).model_.learner
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..budget.timer import Timer
 from ..config import WorkerConfig
 from ..data.batches import Batch
-from ..data.io.chunks import CHUNK, read_all, read_chunks, read_together
+from ..data.io.chunks import read_all, read_chunks, read_together
 from ..data.io.images import Picture
 from ..encoders import build_encoder
 from ..encoders.vectors import learn_scales
@@ -35,6 +35,7 @@ from .tails import can_tune, has_enough_for_tails, without_tails
 from .tuning import Tuner, adapted_by, suited_challengers
 
 _EMBEDDING_SHARE = 0.6  # The part of a time budget for embedding, if an encoder must train too.
+_SAMPLED_PICTURES = 12  # So many show whether the examples are drawings.
 _CROSS_FITTING_FOLDS = 3
 _ENOUGH_JUDGED = 1000  # Cross-fitting trains no further fold once so many examples are judged.
 _FOLD_TIME_MARGIN = 1.3  # A fold starts only if this many times its expected time is left.
@@ -96,8 +97,10 @@ class Fitting:
                 continue
             if initial_member and initial_member.config == member.config:
                 encoder = initial_member.encoder
-            else:  # It is a challenger.
+            elif member.config.adaptation.always:  # It is a challenger, or has a new tail.
                 encoder = build_encoder(member.config, self._config.seed)
+            else:
+                continue
             members[name] = replace(member, encoder=encoder)
         return members
 
@@ -199,12 +202,15 @@ class Fitting:
             raise MetaDeltaError("The config has no pretrained worker. Start from a saved learner.")
         return workers
 
-    def _challengers(self) -> dict[str, WorkerConfig]:
+    def _challengers(self, may_train: bool = True) -> dict[str, WorkerConfig]:
         """There are none for vectors, for a given learner or for lifelong learning."""
         if len(self._shape) == 1 or self.settings.learner or self._config.lifelong:
             return {}
-        sample = self.pictures[:: math.ceil(len(self.pictures) / CHUNK)]
-        return suited_challengers(self._config, next(read_chunks(sample, self._shape)).pixels)
+        step = math.ceil(len(self.pictures) / _SAMPLED_PICTURES)
+        sample = next(read_chunks(self.pictures[::step], self._shape)).pixels
+        return suited_challengers(
+            self._config, sample, self._targets.bincount().tolist(), may_train
+        )
 
     def _may_tune_tails(self, learner: Learner) -> bool:
         is_own = not (self.settings.learner or self._config.lifelong)
@@ -214,10 +220,11 @@ class Fitting:
     def _tuned(self, learner: Learner) -> Learner:
         """The learner cut down to the time budget, and then adapted or joined by challengers."""
         adapts = any(member.config.adaptation.always for member in learner.members.values())
-        timer, challengers, seconds = Timer.of(self.timer.left()), {}, 0.0
-        if math.isfinite(timer.left()) and len(self._shape) > 1:
-            # An encoder that has learnt all the examples leaves none on which to judge another.
-            challengers = {} if adapts else self._challengers()
+        timer, seconds = Timer.of(self.timer.left()), 0.0
+        is_budgeted = math.isfinite(timer.left()) and len(self._shape) > 1
+        # An encoder that has learnt all the examples leaves none on which to judge another.
+        challengers = {} if adapts else self._challengers(is_budgeted)
+        if is_budgeted:
             trains = adapts or any(worker.for_drawings for worker in challengers.values())
             share = _EMBEDDING_SHARE if trains else 1
             learner, seconds = within_budget(
@@ -225,13 +232,12 @@ class Fitting:
             )
             timer.reserve(seconds)
         tuner = self._tuner(self._read, timer)
-        are_drawings = any(worker.for_drawings for worker in challengers.values())
-        if seconds and not (adapts or are_drawings) and self._may_tune_tails(learner):
+        if challengers:
+            return tuner.with_challengers(learner, challengers, seconds / len(self._all_pictures))
+        if is_budgeted and not adapts and self._may_tune_tails(learner):
             self._tunes_tails = True
             folds = math.ceil(_CROSS_FITTING_FOLDS * min(1, _ENOUGH_JUDGED / len(self.pictures)))
             return tuner.with_tails(learner, folds)
-        if challengers:
-            return tuner.with_challengers(learner, challengers, seconds / len(self._all_pictures))
         adapted = tuner.adapt_members(learner) if adapts else learner
         for name, member in learner.members.items():
             is_random = not (

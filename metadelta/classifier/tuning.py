@@ -59,12 +59,17 @@ def adapted_by(worker: WorkerConfig, objective: str) -> WorkerConfig:
     return replace(worker, adaptation=adaptation)
 
 
-def suited_challengers(config: Config, sample: Tensor) -> dict[str, WorkerConfig]:
+def suited_challengers(
+    config: Config, sample: Tensor, shots: list[int], may_train: bool
+) -> dict[str, WorkerConfig]:
+    """With no time to train, only those for drawings are left, and they stay as they are."""
     drawn = len(sample) and are_drawings(to_floats(sample))
     return {
-        name: replace(worker, adaptation=replace(worker.adaptation, always=True))
+        name: replace(worker, adaptation=replace(worker.adaptation, always=may_train))
         for name, worker in config.challengers.items()
-        if worker.takes(sample.shape[-1]) and (drawn or not worker.for_drawings)
+        if worker.takes(sample.shape[-1])
+        and worker.adaptation.suits(shots)
+        and (drawn if worker.for_drawings else may_train)
     }
 
 
@@ -211,6 +216,8 @@ class Tuner:
             return None
 
     def _trained(self, member: Member, examples: Batch, seconds: float) -> Member:
+        if not member.config.adaptation.always:
+            return member
         where = torch.device(first_device(self.config.devices)), self.config.precision
         encoder = adapt(member.encoder, member.config, examples, member.views[0], *where, seconds)
         return replace(member, encoder=encoder.cpu())

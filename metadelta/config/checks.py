@@ -14,7 +14,7 @@ from .settings import NETWORKS_WITHOUT_WEIGHTS, WORKER_GROUPS, Config, Views, Wo
 _PLANNED = {"levels", "gpu_levels", "whitening_images", "min_image_size", "max_image_size"}
 _PLANNED_TRAINING = {"min_batches", "max_batches"}
 _PLANNED_VALIDATION = {"max_images", "max_tasks"}
-_READ_FOR_TAILS = {"layers", "steps", "always", "min_shots"}
+_READ_FOR_TAILS = {"layers", "steps", "always", "min_shots", "max_shots"}
 
 
 def check_workers(config: Config, written: dict[str, Any], source: str) -> None:

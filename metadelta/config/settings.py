@@ -1,9 +1,12 @@
 """Every setting, with its default and meaning."""
 
+import math
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median_low
 from typing import Annotated, Any, Literal, cast
 
 from ..errors import MetaDeltaError
@@ -120,7 +123,12 @@ class Adaptation:
     grown: Count = 0  # The size of a fixed set of distorted copies; 0 distorts anew at each step.
     generated: Amount = 0.0  # Images from a conditional GAN are added, as a share of `grown`.
     min_shots: Positive = 1  # With fewer images per class, the encoder stays as it is.
+    max_shots: Positive | None = None  # So it does if a typical class has more.
     patience: Positive | None = None  # Stop when support accuracy has stalled for so many steps.
+
+    def suits(self, shots: Sequence[int]) -> bool:
+        """Whether to train on classes of these sizes."""
+        return max(shots) >= self.min_shots and median_low(shots) <= (self.max_shots or math.inf)
 
 
 @dataclass(frozen=True)

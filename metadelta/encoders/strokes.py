@@ -45,12 +45,15 @@ def strokes() -> nn.Module:
 
 def are_drawings(images: Tensor) -> bool:
     """Whether most of these images, in [0, 1], are colourless marks on plain paper."""
-    ink = _ink(images).flatten(1)
-    paper = (ink == 0).float().mean(1)
-    strong = (ink > 0.4).sum(1) / (ink > 0).sum(1).clamp(min=1)
+    ink = _ink(images)
+    paper = (ink == 0).float().mean((1, 2))
+    # A pen leaves full ink along the middle of each stroke. A grey object, as under a microscope,
+    # has peaks of many shades.
+    is_peak = (ink > 0) & (ink >= F.max_pool2d(ink, 3, stride=1, padding=1))
+    peak_ink = (ink * is_peak).sum((1, 2)) / is_peak.sum((1, 2)).clamp(min=1)
     colour = (images.amax(1) - images.amin(1)).flatten(1)
     is_plain = (colour - colour.median(1, keepdim=True).values).abs().mean(1) < 0.02
-    return bool(((paper > 0.55) & (strong > 0.4) & is_plain).float().mean() > 0.8)
+    return bool(((paper > 0.55) & (peak_ink > 0.75) & is_plain).float().mean() > 0.8)
 
 
 def _ink(images: Tensor) -> Tensor:

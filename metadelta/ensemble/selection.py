@@ -45,7 +45,7 @@ def choose_ensemble(
             case "fusion":
                 return Ensemble(name, shares)
             case "weighted_fusion":
-                return Ensemble(name, _shares_by_merit(errors))
+                return Ensemble(name, shares_by_merit(errors))
             case "best":
                 return Ensemble(name, {min(errors, key=errors.__getitem__): 1.0})
             case "stacker":
@@ -71,7 +71,7 @@ def choose_ensemble(
     return candidates[chosen], {name: float(values.mean()) for name, values in accuracies.items()}
 
 
-def _shares_by_merit(errors: dict[str, float]) -> dict[str, float]:
+def shares_by_merit(errors: dict[str, float]) -> dict[str, float]:
     merits = {worker: 1 / error for worker, error in errors.items()}
     shares = {worker: merit / sum(merits.values()) for worker, merit in merits.items()}
     return {worker: share for worker, share in shares.items() if share >= _SMALLEST_SHARE}

@@ -37,8 +37,8 @@ def adapt(
     Every class is drawn at least twice, so one shot is enough where images are distorted.
     """
     settings, end = worker.adaptation, time.monotonic() + seconds
-    shots = int(support.labels.bincount().max())
-    if shots < settings.min_shots or seconds <= 0:
+    shots = support.labels.unique(return_counts=True)[1].tolist()
+    if not settings.suits(shots) or seconds <= 0:
         return encoder
     if settings.layers == "tail":
         return _with_tuned_tail(encoder, worker, support, view, device, precision, end)
@@ -71,7 +71,7 @@ def adapt(
     )
     each = max(2, settings.images // len(classes))
     if encoder.inputs or not settings.augmentation:  # Repeats would be exact copies.
-        each = min(each, max(2, shots))
+        each = min(each, max(2, *shots))
     batches = draw_batches(classes, max(2, settings.images // each), each, seed=[0])
     checked, history = support[:: math.ceil(len(support.labels) / _MAX_CHECKED)], [-1.0]
 

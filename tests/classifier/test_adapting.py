@@ -199,3 +199,21 @@ def test_groups_that_are_not_the_classes_are_passed_over():
     assert group_labels(vectors, torch.arange(300) % 3, 3) is None  # They cut across the guesses.
     assert group_labels(vectors, labels.clamp(max=1), 3) is None  # One class has two.
     assert group_labels(*clusters([100, 100, 100], spread=1), 3) is None  # They run together.
+
+
+def test_drawings_get_their_encoder_untrained_with_no_budget_and_shaded_objects_do_not(
+    with_challengers,
+):
+    model = FewShotClassifier(config=with_challengers(True, None))
+    drawings, labels = scattered([0])
+    fitted = model.fit(drawings, labels).model_
+    assert list(fitted.learner.members) == ["incumbent", "strokes"]
+    assert not fitted.examples.trained_on.any()
+    objects = (F.max_pool2d(1 - drawing, 5, stride=1, padding=2) for drawing in drawings)
+    shaded = [1 - x * torch.rand(x.shape[1:], generator=seeded()) for x in objects]
+    assert list(model.fit(shaded, labels).model_.learner.members) == ["incumbent"]
+
+
+def test_a_challenger_is_passed_over_where_a_typical_class_has_too_many_examples():
+    few = Adaptation(min_shots=2, max_shots=9)
+    assert [few.suits(s) for s in ([1, 1], [1, 2], [3, 9, 50], [3, 10, 50])] == [0, 1, 1, 0]

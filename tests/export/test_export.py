@@ -36,7 +36,7 @@ from metadelta.training.whitening import fit_whitening
 pytestmark = pytest.mark.slow
 
 NAMES = dict(zip(sorted(set(TRAIN[1])), ["007", "=Größe", 'a"b', "d", "e", "f"], strict=True))
-IMAGES = [*TEST[0][::4], *sorted((SAMPLE / "POLYGONS/images").iterdir())[:8]]
+IMAGES = [*TEST[0][::3], *sorted((SAMPLE / "POLYGONS/images").iterdir())[:8]]
 LABELS = np.arange(4).repeat(10)
 VERSION_1 = Path(__file__).with_name("vectors_v1.onnx")
 LEAST_SQUARES = """

@@ -86,6 +86,7 @@ challengers:
     encoder: strokes
     for_drawings: true
     weight: 8
+    cascade_stage: 1
     levels:
       - [{size: 32}]
     adaptation:
@@ -102,6 +103,7 @@ challengers:
       - [{size: 96}]
     adaptation:
       steps: 150
+      max_shots: 9  # With more, the workers' own tails are tuned.
       layers: all
       stages: 3
       learning_rate: 3e-4
