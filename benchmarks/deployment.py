@@ -77,11 +77,13 @@ def speed(data: Path, preset: str = "default", images: int = 10_000) -> None:
 
 
 @app.command()
-def agreement(data: Path, preset: str = "default", images: int = 150, int8: bool = False) -> None:
-    """How often the file's label is the model's, on so many new images of each test set."""
+def agreement(
+    data: Path, preset: str = "default", images: int = 350, every: int = 1, int8: bool = False
+) -> None:
+    """How often the file's label is the model's, on new images of `every` nth test set."""
     table = [["Data set", "Images", "Same label %", "The model's accuracy", "The file's"]]
     with tempfile.TemporaryDirectory() as scratch:
-        for dataset in _test_sets(data):
+        for dataset in _test_sets(data)[::every]:
             classifier, files = _fitted(dataset, preset=preset)
             export_model(classifier.model_, path := Path(scratch, "model.onnx"), int8)
             exported, files = load_exported(path), files[:images]

@@ -17,7 +17,7 @@ from ..learner import Learner
 from .calibration import Calibration, calibrate_on_examples, calibrate_on_unseen
 from .cascade import Stage, StageSettings, early_stages, safe_margin
 from .examples import Examples, in_chunks
-from .held_out import HeldOut, Reembed, fitted, score_held_out
+from .held_out import HeldOut, Reembed, fitted, folds_for, score_held_out
 from .profiles import ClassProfiles, fit_profiles
 
 _FEWEST_FOR_STAGES = 8  # Held-out examples.
@@ -105,7 +105,9 @@ def _stages(
     for members, blocks in early_stages(learner):
         if timer.left() < seconds:
             return
-        early = _fit_on(replace(examples, features=examples.features.only(blocks)), learner, timer)
+        own_examples = replace(examples, features=examples.features.only(blocks))
+        # The same folds make the two stages' scores differ by their encoders alone.
+        early = _fit_on(own_examples, learner, timer, folds_for(examples))
         judged = early.held_out.judged & last.held_out.judged
         if early.profiles and judged.sum() >= _FEWEST_FOR_STAGES:
             own, final = early.calibration, last.calibration
@@ -120,12 +122,12 @@ def _stages(
             yield Stage(settings, early.decoder, early.profiles)
 
 
-def _fit_on(examples: Examples, learner: Learner, timer: Timer) -> Head:
+def _fit_on(examples: Examples, learner: Learner, timer: Timer, folds: int | None = None) -> Head:
     decoder = build_inductive_decoder(learner.decoder)
     try:
         decoder = fitted(decoder, examples.features, examples.labels)
         decoder.scores(examples.features[:1])  # A decoder that cannot answer fails the fit.
-        return calibrated(decoder, examples, learner, timer)
+        return calibrated(decoder, examples, learner, timer, folds=folds)
     except torch.linalg.LinAlgError as error:
         raise MetaDeltaError(
             f"The decoder {learner.decoder.name} cannot be solved for these examples. "

@@ -94,6 +94,11 @@ def score_held_out(
     return HeldOut(scores[known], (familiarity if by_profiles else scores.amax(1))[known])
 
 
+def folds_for(examples: Examples) -> int | None:
+    """The number that `score_held_out` takes, unless it would use the closed form."""
+    return _affordable_folds(examples.features) if len(examples) <= _MAX_REFITTED else None
+
+
 def _folds(judged: Tensor, labels: Tensor, most: int) -> Iterator[Tensor]:
     """Masks, in a random order, so that those for which there is time are a fair sample."""
     rows = torch.where(judged)[0]
