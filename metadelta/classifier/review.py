@@ -119,7 +119,8 @@ def _probabilities(model: Model) -> Tensor:
     examples = model.labelled
     if model.takes_vectors or examples.trained_on.any() or len(examples) > _MOST_RELABELLED:
         return model.head.probabilities(model.head.held_out.scores)
-    scores = _scores_despite_wrong_labels(model.directions(examples.features), examples.labels)
+    vectors = examples.features.directions(examples.features.centre(), even_channels=True)
+    scores = _scores_despite_wrong_labels(vectors, examples.labels)
     has_classmates = examples.labels.bincount()[examples.labels] > 1
     return (_SHARPNESS * scores.double()).softmax(1).where(has_classmates[:, None], torch.nan)
 

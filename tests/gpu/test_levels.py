@@ -25,8 +25,7 @@ def test_only_cards_go_beyond_one_view_of_224_px(preset):
 
 def test_a_config_that_sets_levels_inherits_none_for_gpus():
     assert load_config("default").workers["mobilenet"].gpu_levels
-    levels = load_config("fast").workers["mobilenet"].on_gpu().levels
-    assert levels == ((View(128),), (View(160),))
+    assert load_config("fast").workers["mobilenet"].on_gpu().levels == ((View(128),),)
 
 
 def test_fit_refuses_them(tmp_path):

@@ -8,7 +8,6 @@ workers:
   mobilenet:
     levels:
       - [{size: 128}]
-      - [{size: 160}]
     training: {max_batches: 0}
     adaptation: {steps: 0}
 challengers:
