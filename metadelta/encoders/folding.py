@@ -1,6 +1,7 @@
 """Folding batch norms into the convolutions before them, which spares a pass over the map."""
 
 import copy
+from contextlib import suppress
 from itertools import pairwise
 
 import torch
@@ -24,7 +25,7 @@ def folded_copy(encoder: Encoder) -> Encoder:
     def probe() -> Tensor:
         return torch.cat(list(frozen(pattern, View(_PROBE_SIDE)).values()), dim=1)
 
-    try:
+    with suppress(Exception):  # A user's network may refuse an image of this size in any way.
         before = probe()
         for parent, first, second in pairs:
             convolution, norm = getattr(parent, first), getattr(parent, second)
@@ -33,8 +34,6 @@ def folded_copy(encoder: Encoder) -> Encoder:
         # Layers that are declared in a row need not run in a row.
         if (probe() - before).norm() <= 1e-4 * before.norm():
             return frozen
-    except RuntimeError:  # The network takes no image of this size, or the layers do not match.
-        pass
     return copy.deepcopy(encoder).eval().requires_grad_(False)
 
 

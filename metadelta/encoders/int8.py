@@ -35,8 +35,9 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        # Some models read a layer's weights without calling it.
+        # Some models read a layer's weights or sizes without calling it.
         self.weight, self.bias = layer.weight, layer.bias
+        self.in_features, self.out_features = layer.in_features, layer.out_features
         weight = layer.weight.detach()
         self._scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_LIMIT
         rounded = (weight / self._scales[:, None]).round()

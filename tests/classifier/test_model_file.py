@@ -62,6 +62,15 @@ def test_format_version_2_gives_its_answers():
     assert len(loaded.remove(classes=[0]).model_.calibration_set) == 9
 
 
+def test_format_version_2_keeps_its_cascade():
+    loaded = FewShotClassifier.load(FIXTURES / "classifier_v2_cascade.model")
+    loaded.model_ = replace(loaded.model_, learner=loaded.model_.learner.on(["cpu"], "float32"))
+    expected = np.loadtxt(FIXTURES / "classifier_v2_cascade.txt")
+    np.testing.assert_allclose(loaded.predict_proba(TEST[0][::10]), expected, atol=2e-3)
+    counts = loaded.model_.learner.embedder.images_embedded
+    assert counts["first"] > counts["last"] > 0
+
+
 def test_a_model_holds_no_absolute_path_and_moves_with_its_photos(fit_config_file, tmp_path):
     home, (files, labels) = tmp_path / "home", digits(range(2), range(3))
     (home / "photos").mkdir(parents=True)
