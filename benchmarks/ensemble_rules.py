@@ -28,7 +28,9 @@ def main(data: Path, tasks: int = 8, cache: Path | None = None, seed: int = 93) 
     learner, decoder = learner_of("default"), build_decoder(load_config().validation.decoder)
     owners = np.array([name for name, _ in learner.blocks()])
     fused = [embedded(dataset, "default", cache).to(torch.float32) for dataset in datasets]
-    features = [{n: f.only(np.flatnonzero(owners == n)) for n in learner.members} for f in fused]
+    # The last encoder takes no small images, so it is left out if a set has those.
+    names = dict.fromkeys(owners[: min(len(each.blocks) for each in fused)].tolist())
+    features = [{n: each.only(np.flatnonzero(owners == n)) for n in names} for each in fused]
     numbers = np.array([task.dataset for task in drawn])
 
     def accuracies(shares: dict[str, float]) -> np.ndarray:
@@ -38,8 +40,8 @@ def main(data: Path, tasks: int = 8, cache: Path | None = None, seed: int = 93) 
 
         return np.array(list(map(of, drawn)))
 
-    plain = accuracies(learner.ensemble.shares)
-    alone = {name: accuracies({name: 1}) for name in learner.members}
+    plain = accuracies({name: learner.ensemble.shares[name] for name in names})
+    alone = {name: accuracies({name: 1}) for name in names}
     outcomes = []
     for chosen in combinations(range(len(datasets)), VALIDATION_SETS):
         seen = np.isin(numbers, chosen)
