@@ -30,7 +30,8 @@ def main(data: Path, tasks: int = 8, cache: Path | None = None, seed: int = 93) 
     fused = [embedded(dataset, "default", cache).to(torch.float32) for dataset in datasets]
     # The last encoder takes no small images, so it is left out if a set has those.
     names = dict.fromkeys(owners[: min(len(each.blocks) for each in fused)].tolist())
-    features = [{n: each.only(np.flatnonzero(owners == n)) for n in names} for each in fused]
+    blocks = {name: np.flatnonzero(owners == name).tolist() for name in names}
+    features = [{name: each.only(own) for name, own in blocks.items()} for each in fused]
     numbers = np.array([task.dataset for task in drawn])
 
     def accuracies(shares: dict[str, float]) -> np.ndarray:
